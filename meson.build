@@ -1,0 +1,36 @@
+project(
+  'latchkey',
+  'cpp',
+  version: files('VERSION'),
+  license: 'MIT',
+  meson_version: '>=1.0',
+  default_options: ['cpp_std=c++20', 'warning_level=3', 'optimization=2', 'debug=false'],
+)
+
+# Each layer sees only the headers of the layers before it.
+subdir('primitives')
+subdir('waitlist')
+subdir('latch')
+subdir('cv')
+subdir('region')
+
+latchkey_dep = region_dep
+meson.override_dependency('latchkey', latchkey_dep)
+
+if meson.is_subproject()
+  subdir_done()
+endif
+
+gtest_dep = dependency('gtest_main', required: get_option('tests'), disabler: true)
+gmock_dep = dependency('gmock', required: get_option('tests'), disabler: true)
+rapidcheck_dep = meson.get_compiler('cpp').find_library(
+  'rapidcheck',
+  has_headers: 'rapidcheck.h',
+  required: get_option('tests'),
+  disabler: true,
+)
+benchmark_dep = dependency('benchmark', required: get_option('bench'), disabler: true)
+
+subdir('replay_demo')
+subdir('tests')
+subdir('bench')
