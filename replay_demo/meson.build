@@ -1,0 +1,32 @@
+demo_deps = [latchkey_dep]
+foreach name : [
+  'absl_cleanup',
+  'absl_flags',
+  'absl_status',
+  'absl_statusor',
+  'absl_str_format',
+  'absl_strings',
+  'libisal',
+  'liburcu-bp',
+  'liburcu-cds',
+  'nlohmann_json',
+]
+  demo_deps += dependency(name, required: get_option('demo'), disabler: true, include_type: 'system')
+endforeach
+
+# All but the command line, so that tests and fuzzers can link it.
+demo_lib = static_library(
+  'demo',
+  files(
+  ),
+  dependencies: demo_deps,
+)
+demo_dep = declare_dependency(link_with: demo_lib, include_directories: '.', dependencies: demo_deps)
+
+replay_demo = executable(
+  'replay_demo',
+  files(
+    'main.cpp',
+  ),
+  dependencies: demo_dep,
+)
