@@ -22,4 +22,6 @@ struct Command {
   absl::Status (*run)(const std::filesystem::path& dir);
 };
 
+Command generate_command();
+
 }  // namespace demo

@@ -18,6 +18,8 @@ endforeach
 demo_lib = static_library(
   'demo',
   files(
+    'insert/record.cpp',
+    'wal/segment_writer.cpp',
   ),
   dependencies: demo_deps,
 )
@@ -26,6 +28,7 @@ demo_dep = declare_dependency(link_with: demo_lib, include_directories: '.', dep
 replay_demo = executable(
   'replay_demo',
   files(
+    'insert/generate.cpp',
     'main.cpp',
   ),
   dependencies: demo_dep,
