@@ -13,12 +13,19 @@ foreach name : [
 ]
   demo_deps += dependency(name, required: get_option('demo'), disabler: true, include_type: 'system')
 endforeach
+if host_machine.cpu_family() == 'x86_64'
+  demo_deps += declare_dependency(compile_args: '-msse4.2')  # For the CRC instruction.
+endif
 
 # All but the command line, so that tests and fuzzers can link it.
 demo_lib = static_library(
   'demo',
   files(
     'insert/record.cpp',
+    'wal/discovery.cpp',
+    'wal/log.cpp',
+    'wal/reader.cpp',
+    'wal/record.cpp',
     'wal/segment_writer.cpp',
   ),
   dependencies: demo_deps,

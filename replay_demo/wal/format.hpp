@@ -5,6 +5,9 @@
 #pragma once
 
 #include <isa-l/crc.h>
+#ifdef __SSE4_2__
+#include <nmmintrin.h>
+#endif
 
 #include <bit>
 #include <cstddef>
@@ -147,6 +150,9 @@ T load(const std::byte* bytes) {
 class Crc {
  public:
   Crc& add(Bytes bytes) {
+#ifdef __SSE4_2__
+    if (bytes.size() < 256) return add_short(bytes);
+#endif
     // ISA-L only reads the buffer, but does not say const.
     auto* data = reinterpret_cast<unsigned char*>(const_cast<std::byte*>(bytes.data()));
     state_ = crc32_iscsi(data, static_cast<int>(bytes.size()), state_);
@@ -155,6 +161,23 @@ class Crc {
   std::uint32_t value() const { return ~state_; }
 
  private:
+#ifdef __SSE4_2__
+  // Most records are short, and ISA-L's set-up for one costs more than all the rest of its replay.
+  Crc& add_short(Bytes bytes) {
+    const std::byte* next = bytes.data();
+    std::uint64_t state = state_;
+    for (std::size_t words = bytes.size() / 8; words > 0; --words, next += 8) {
+      state = _mm_crc32_u64(state, load<std::uint64_t>(next));
+    }
+    state_ = static_cast<std::uint32_t>(state);
+    if ((bytes.size() & 4) != 0) state_ = _mm_crc32_u32(state_, load<std::uint32_t>(next));
+    next += bytes.size() & 4;
+    if ((bytes.size() & 2) != 0) state_ = _mm_crc32_u16(state_, load<std::uint16_t>(next));
+    if ((bytes.size() & 1) != 0) state_ = _mm_crc32_u8(state_, load<std::uint8_t>(&bytes.back()));
+    return *this;
+  }
+#endif
+
   std::uint32_t state_ = ~0U;
 };
 
