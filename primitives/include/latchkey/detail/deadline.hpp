@@ -1,0 +1,99 @@
+// Inside the library every timeout is an absolute Deadline, so that a signal cannot stretch it.
+#pragma once
+
+#include <latchkey/time.hpp>
+
+#include <cstdint>
+#include <ctime>
+#include <type_traits>
+
+namespace latchkey::detail {
+
+using Nanos = std::int64_t;
+
+inline constexpr Nanos kMicrosecond = 1'000;
+inline constexpr Nanos kMillisecond = 1'000'000;
+inline constexpr Nanos kSecond = 1'000'000'000;
+inline constexpr Nanos kForever = INT64_MAX;
+
+inline Nanos read_clock(clockid_t clock = CLOCK_MONOTONIC) noexcept {
+  timespec now{};
+  ::clock_gettime(clock, &now);
+  return now.tv_sec * kSecond + now.tv_nsec;
+}
+
+inline timespec to_timespec(Nanos time) noexcept { return {time / kSecond, time % kSecond}; }
+
+struct Deadline {
+  Nanos at = kForever;
+  clockid_t clock = CLOCK_MONOTONIC;
+
+  [[nodiscard]] bool never() const noexcept { return at == kForever; }
+};
+
+inline constexpr Deadline kNever{};
+inline constexpr Deadline kAlready{.at = 0};
+
+// A long double holds any 64-bit count exactly, and no duration overflows it.
+using WideNanos = std::chrono::duration<long double, std::nano>;
+
+// Rounds up, so that no wait ends early.
+inline Nanos saturate(WideNanos time) noexcept {
+  if (!(time.count() > 0)) return 0;
+  if (time.count() >= static_cast<long double>(kForever)) return kForever;
+  const auto whole = static_cast<Nanos>(time.count());
+  return static_cast<long double>(whole) < time.count() ? whole + 1 : whole;
+}
+
+template <class Platform>
+Nanos time_left(Deadline deadline) noexcept {
+  if (deadline.never() || deadline.at == 0) return deadline.at;
+  const Nanos now = Platform::now(deadline.clock);
+  return deadline.at > now ? deadline.at - now : 0;
+}
+
+template <class Platform>
+bool expired(Deadline deadline) noexcept {
+  return time_left<Platform>(deadline) == 0;
+}
+
+template <class Platform>
+Deadline deadline_in(Nanos timeout) noexcept {
+  if (timeout == 0) return kAlready;
+  const Nanos now = Platform::now(CLOCK_MONOTONIC);
+  return timeout < kForever - now ? Deadline{.at = now + timeout} : kNever;
+}
+
+template <class Platform, Duration D>
+Deadline deadline_after(const D& timeout) {
+  return deadline_in<Platform>(saturate(TimeTraits<D>::to_chrono(timeout)));
+}
+
+// The deadline, or `interval` from now if that comes first.
+template <class Platform>
+Deadline sooner(Deadline deadline, Nanos interval) noexcept {
+  if (interval == kForever || time_left<Platform>(deadline) <= interval) return deadline;
+  return deadline_in<Platform>(interval);
+}
+
+// Calls wait(Deadline) and returns its result, which is false after a timeout.
+template <class Platform, TimePoint T, class Wait>
+auto wait_until(const T& time, Wait wait) {
+  const auto point = TimeTraits<T>::to_chrono(time);
+  using Clock = typename decltype(point)::clock;
+  const WideNanos at = point.time_since_epoch();
+  if constexpr (std::is_same_v<Clock, std::chrono::steady_clock>) {
+    return wait(Deadline{saturate(at), CLOCK_MONOTONIC});
+  } else if constexpr (std::is_same_v<Clock, std::chrono::system_clock>) {
+    return wait(Deadline{saturate(at), CLOCK_REALTIME});
+  } else {
+    // The kernel does not know this clock, which may run slower than its own.
+    const auto left = [at] { return saturate(at - WideNanos(Clock::now().time_since_epoch())); };
+    for (;;) {
+      auto result = wait(deadline_in<Platform>(left()));
+      if (result || left() == 0) return result;
+    }
+  }
+}
+
+}  // namespace latchkey::detail

@@ -1,0 +1,141 @@
+#pragma once
+
+#include <latchkey/io.hpp>
+#include <latchkey/platform.hpp>
+
+#include <poll.h>
+#include <sys/epoll.h>
+#include <sys/timerfd.h>
+
+#include <array>
+#include <climits>
+#include <string>
+#include <vector>
+
+namespace latchkey::detail {
+
+// An epoll instance. It reports each descriptor by its number.
+class Poller {
+ public:
+  enum class Role : std::uint8_t {
+    source,    // The user's: reported for as long as it is ready.
+    lifeline,  // Reported once, when it hangs up.
+    eventfd,   // The rest only end a wait, and are not reported.
+    fifo,
+    alarm,
+  };
+
+  [[nodiscard]] int native_handle() const noexcept { return epoll_.get(); }
+
+  void add(int fd, Role role, Io io = Io::readable) {
+    // A descriptor that was closed before its removal cannot be counted out, so this is an upper bound.
+    if (++watched_ > ready_.size()) ready_.resize(2 * watched_);
+    if (control(EPOLL_CTL_ADD, fd, role, io)) return;
+    --watched_;
+    const int code = errno;
+    const char* why = code == EPERM    ? " (epoll cannot wait for a regular file or a directory)"
+                      : code == EEXIST ? " (it is in the set already)"
+                                       : "";
+    refuse(code, "cannot watch descriptor " + std::to_string(fd) + why);
+  }
+
+  void modify(int fd, Io io) {
+    if (control(EPOLL_CTL_MOD, fd, Role::source, io)) return;
+    const int code = errno;
+    refuse(code, "cannot change the watch on descriptor " + std::to_string(fd));
+  }
+
+  // Fails only for a descriptor that is closed already, which epoll has then dropped itself.
+  void remove(int fd) noexcept {
+    if (control(EPOLL_CTL_DEL, fd, Role::source, Io::none)) --watched_;
+  }
+
+  // Makes native_handle() readable at the deadline, and not before.
+  void set_alarm(Deadline deadline) {
+    Alarm& alarm = alarms_[deadline.clock == CLOCK_REALTIME ? 1 : 0];
+    if (deadline.never() && !alarm.set) return;
+    if (!alarm.timer) {
+      Descriptor timer(checked(::timerfd_create(deadline.clock, TFD_CLOEXEC), "timerfd_create"));
+      add(timer.get(), Role::alarm);
+      alarm.timer = std::move(timer);
+    }
+    // To a timerfd, zero means never.
+    const itimerspec when{{}, to_timespec(deadline.never() ? 0 : deadline.at > 0 ? deadline.at : 1)};
+    checked(::timerfd_settime(alarm.timer.get(), TFD_TIMER_ABSTIME, &when, nullptr), "timerfd_settime");
+    alarm.set = !deadline.never();
+  }
+
+  // Calls report(fd, role, io) for every source and lifeline that is ready. May return early.
+  template <class Report>
+  void wait(Deadline deadline, Report report) {
+    const std::size_t count = collect(deadline);
+    for (std::size_t i = 0; i < count; ++i) {
+      const auto fd = static_cast<int>(ready_[i].data.u64 & UINT32_MAX);
+      const auto role = static_cast<Role>(ready_[i].data.u64 >> 32);
+      if (role == Role::fifo) drain(fd);
+      if (role == Role::source || role == Role::lifeline) report(fd, role, to_io(ready_[i].events));
+    }
+  }
+
+ private:
+  struct Alarm {
+    Descriptor timer;
+    bool set = false;
+  };
+
+  bool control(int operation, int fd, Role role, Io io) noexcept {
+    epoll_event event{};
+    event.events = EPOLLRDHUP | (has(io, Io::readable) ? EPOLLIN : 0U) |
+                   (has(io, Io::writable) ? EPOLLOUT : 0U) | (role == Role::source ? 0U : EPOLLET);
+    event.data.u64 = std::uint64_t{static_cast<std::uint8_t>(role)} << 32 | static_cast<std::uint32_t>(fd);
+    return ::epoll_ctl(epoll_.get(), operation, fd, &event) == 0;
+  }
+
+  static Io to_io(std::uint32_t events) noexcept {
+    const auto flag = [events](std::uint32_t mask, Io io) { return (events & mask) != 0 ? io : Io::none; };
+    return flag(EPOLLIN, Io::readable) | flag(EPOLLOUT, Io::writable) |
+           flag(EPOLLHUP | EPOLLRDHUP, Io::closed) | flag(EPOLLERR, Io::error);
+  }
+
+  std::size_t collect(Deadline deadline) {
+    if (deadline.never()) return collect_for(-1);
+    const Nanos left = time_left<Platform>(deadline);
+    if (left == 0) return collect_for(0);
+    if (deadline.clock == CLOCK_REALTIME) {  // Only a timer follows the wall clock when it is set.
+      set_alarm(deadline);
+      const std::size_t count = collect_for(-1);
+      set_alarm({kForever, CLOCK_REALTIME});
+      return count;
+    }
+    // epoll counts whole milliseconds. The caller comes back for the rest, which ppoll can time.
+    if (const Nanos whole = left / kMillisecond; whole > 0) {
+      return collect_for(whole < INT_MAX ? static_cast<int>(whole) : INT_MAX);
+    }
+    pollfd self{epoll_.get(), POLLIN, 0};
+    const timespec timeout = to_timespec(left);
+    return uninterrupted(::ppoll(&self, 1, &timeout, nullptr), "ppoll") > 0 ? collect_for(0) : 0;
+  }
+
+  std::size_t collect_for(int milliseconds) {
+    const auto room = static_cast<int>(ready_.size());
+    return uninterrupted(::epoll_wait(epoll_.get(), ready_.data(), room, milliseconds), "epoll_wait");
+  }
+
+  static std::size_t uninterrupted(int result, std::string_view call) {
+    return result < 0 && errno == EINTR ? 0 : static_cast<std::size_t>(checked(result, call));
+  }
+
+  // Some kernels report a write to a pipe only if the pipe was empty.
+  static void drain(int fd) noexcept {
+    std::array<char, 512> bytes;
+    while (::syscall(SYS_read, fd, bytes.data(), bytes.size()) == std::ssize(bytes)) {
+    }
+  }
+
+  Descriptor epoll_{checked(::epoll_create1(EPOLL_CLOEXEC), "epoll_create1")};
+  std::array<Alarm, 2> alarms_;  // On the monotonic clock and the wall clock.
+  std::vector<epoll_event> ready_{8};
+  std::size_t watched_ = 0;
+};
+
+}  // namespace latchkey::detail
