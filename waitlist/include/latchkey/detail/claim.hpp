@@ -1,0 +1,74 @@
+// Finding a free slot. A slot is taken by one compare-and-swap on its own owner field. There is no free
+// list, so there is nothing that a death could leave half-changed.
+#pragma once
+
+#include <latchkey/detail/wait_queue.hpp>
+
+namespace latchkey::detail {
+
+template <class Platform>
+bool take_slot(Table<Platform>& table, SlotIndex index, MemberId from) noexcept {
+  return table.slot(index).owner.compare_exchange_strong(from, table.self, std::memory_order_acquire,
+                                                         std::memory_order_relaxed);
+}
+
+template <class Platform>
+std::optional<SlotIndex> take_free_slot(Table<Platform>& table, SlotIndex start) noexcept {
+  constexpr SlotIndex kFirstExtent = 16;
+  const auto capacity = static_cast<SlotIndex>(table.slots.size());
+  for (;;) {
+    // Growing once half have been found busy keeps searches short, and the extent within four times the need.
+    SlotIndex extent = table.extent();
+    const SlotIndex tries = extent == capacity ? extent : extent / 2;
+    for (SlotIndex tried = 0, index = start; tried < tries; ++tried, ++index) {
+      if (index >= extent) index = 0;
+      if (table.slot(index).owner.load(std::memory_order_relaxed) != 0 || !take_slot(table, index, 0))
+        continue;
+      if (tried > 0) table.header->cursor.store(index, std::memory_order_relaxed);
+      return index;
+    }
+    if (extent == capacity) return std::nullopt;
+    start = extent;
+    const SlotIndex doubled = extent == 0 ? kFirstExtent : 2 * extent;
+    table.header->extent.compare_exchange_strong(extent, doubled < capacity ? doubled : capacity,
+                                                 std::memory_order_relaxed);
+  }
+}
+
+// Frees the slots of dead members, and returns whether there were any.
+template <class Platform>
+bool free_dead_slots(Table<Platform>& table) noexcept {
+  bool found = false;
+  MemberId living = table.self;  // Neighbours often have one owner, and asking costs a system call.
+  for (SlotIndex index = 0; index < table.extent(); ++index) {
+    Slot<Platform>& slot = table.slot(index);
+    const MemberId owner = slot.owner.load(std::memory_order_relaxed);
+    if (owner == living) continue;
+    if (owner != 0 && table.is_alive(owner)) {
+      living = owner;
+      continue;
+    }
+    found = true;
+    if (owner == 0 || !take_slot(table, index, owner)) continue;
+    if (const std::uint64_t place = slot.place.load(std::memory_order_acquire); (place & kQueued) != 0) {
+      WaitQueue<Platform>::evict_dead(table, place & ~kPlaceFlags);
+    }
+    if (!table.notes.empty()) table.notes[index].erase();
+    slot.place.store(0, std::memory_order_relaxed);
+    slot.owner.store(0, std::memory_order_release);
+  }
+  return found;
+}
+
+// Takes a slot, `start` if it can.
+template <class Platform>
+SlotIndex claim_slot(Table<Platform>& table, SlotIndex start) {
+  if (table.self == 0) table.members->require_membership();
+  do {
+    if (const auto index = take_free_slot(table, start)) return *index;
+  } while (free_dead_slots(table));
+  refuse(ENOSPC, table.shared() ? "the region is full: it has no room for another waiter"
+                                : "the process has no room for another waiter");
+}
+
+}  // namespace latchkey::detail
