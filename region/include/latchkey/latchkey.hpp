@@ -1,0 +1,12 @@
+// All of latchkey, but for the optional <latchkey/absl.hpp> and <latchkey/urcu.hpp>.
+#pragma once
+
+#include <latchkey/condition_variable.hpp>
+#include <latchkey/latch.hpp>
+#include <latchkey/membarrier.hpp>
+#include <latchkey/proc_list.hpp>
+#include <latchkey/spin_lock.hpp>
+#include <latchkey/wait_any.hpp>
+#include <latchkey/wait_label.hpp>
+#include <latchkey/wait_set.hpp>
+#include <latchkey/watermark.hpp>
