@@ -1,3 +1,4 @@
+subdir('support')
 subdir('unit')
 subdir('model')
 subdir('demo')
