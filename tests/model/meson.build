@@ -1,0 +1,26 @@
+# Relacy replaces the allocator and switches stacks with longjmp, which no sanitizer can follow.
+model = get_option('model').require(
+  get_option('b_sanitize') == 'none',
+  error_message: 'the model checks cannot run under a sanitizer',
+)
+if not meson.get_compiler('cpp').has_header('relacy/relacy.hpp', required: model)
+  subdir_done()
+endif
+
+model_engine = static_library(
+  'model_engine',
+  'engine.cpp',
+  'mutation.cpp',
+  cpp_args: '-U_FORTIFY_SOURCE',
+  dependencies: [latchkey_dep, gtest_dep],
+)
+model_dep = declare_dependency(link_with: model_engine, dependencies: [latchkey_dep, gtest_dep])
+
+model_checks = {
+  'library': executable('model_library', 'condition_variable_test.cpp', dependencies: model_dep),
+}
+
+foreach name, checks : model_checks
+  test('model_' + name, checks, suite: 'model', protocol: 'gtest', timeout: 600)
+  test('deep_model_' + name, checks, suite: 'long', protocol: 'gtest', env: {'LATCHKEY_MODEL': 'deep'}, timeout: 0)
+endforeach
