@@ -63,7 +63,7 @@ bool free_dead_slots(Table<Platform>& table) noexcept {
 // Takes a slot, `start` if it can.
 template <class Platform>
 SlotIndex claim_slot(Table<Platform>& table, SlotIndex start) {
-  if (table.self == 0) table.members->require_membership();
+  if (table.shared()) table.members->require_membership();
   do {
     if (const auto index = take_free_slot(table, start)) return *index;
   } while (free_dead_slots(table));

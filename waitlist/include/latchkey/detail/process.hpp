@@ -3,6 +3,7 @@
 #pragma once
 
 #include <latchkey/detail/anchor.hpp>
+#include <latchkey/detail/region_registry.hpp>
 #include <latchkey/detail/table.hpp>
 
 #include <pthread.h>
@@ -12,59 +13,6 @@
 #include <new>
 
 namespace latchkey::detail {
-
-// Tells from an address which Region it lies in, without a lock.
-class RegionRegistry {
- public:
-  void add(Table<Platform>& table) {
-    for (std::size_t i = 0; i < entries_.size(); ++i) {
-      Table<Platform>* vacant = nullptr;
-      if (!entries_[i].table.compare_exchange_strong(vacant, &table, std::memory_order_relaxed)) continue;
-      entries_[i].pages.store(table.base / kPage << kCountBits | table.size / kPage,
-                              std::memory_order_relaxed);
-      std::size_t used = used_.load(std::memory_order_relaxed);
-      while (used <= i && !used_.compare_exchange_weak(used, i + 1, std::memory_order_relaxed)) {
-      }
-      return;
-    }
-    refuse(EMFILE, "this process has 1,024 regions open already");
-  }
-
-  void remove(const Table<Platform>& table) noexcept {
-    for (Entry& entry : entries_) {
-      if (entry.table.load(std::memory_order_relaxed) != &table) continue;
-      entry.pages.store(0, std::memory_order_relaxed);
-      entry.table.store(nullptr, std::memory_order_seq_cst);  // Only now may another take the entry.
-      return;
-    }
-  }
-
-  // Relaxed loads are enough: whoever has an address in a Region got it after add(), and uses it before
-  // remove().
-  [[nodiscard]] Table<Platform>* find(const void* object) const noexcept {
-    const std::uintptr_t page = reinterpret_cast<std::uintptr_t>(object) / kPage;
-    for (const Entry& entry : std::span(entries_.data(), used_.load(std::memory_order_relaxed))) {
-      const std::uint64_t pages = entry.pages.load(std::memory_order_relaxed);
-      if (page - (pages >> kCountBits) < pages % (1U << kCountBits)) {
-        return entry.table.load(std::memory_order_relaxed);
-      }
-    }
-    return nullptr;
-  }
-
-  static constexpr std::size_t kPage = 4096;
-  static constexpr unsigned kCountBits = 28;
-  static constexpr std::size_t kLargestRegion = (kPage << kCountBits) - kPage;
-
- private:
-  struct Entry {
-    std::atomic<std::uint64_t> pages;  // The first and their count, in one word so that they cannot be torn.
-    std::atomic<Table<Platform>*> table;
-  };
-
-  std::atomic<std::size_t> used_;
-  std::array<Entry, 1024> entries_;
-};
 
 class Process {
  public:
@@ -119,6 +67,7 @@ class Process {
       std::construct_at(&table_.slots[i]);
       table_.notes[i].erase();
     }
+    regions_.after_fork_in_child();
     take_next_id();
   }
 

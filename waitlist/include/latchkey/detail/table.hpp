@@ -34,7 +34,7 @@ class Members {
   virtual bool seems_alive(MemberId member) noexcept = 0;
   // Asks the kernel. Safe in a signal handler.
   virtual bool is_alive(MemberId member) noexcept = 0;
-  // Throws if this process is not a member, which only a failed join after a fork brings about.
+  // Called before each wait. Throws if this process is not a member, as after a fork into a full Region.
   virtual void require_membership() = 0;
   virtual std::unique_ptr<Doorbell> borrow_doorbell() = 0;
   virtual void ring(std::uint32_t doorbell) noexcept = 0;
