@@ -2,11 +2,15 @@
 #pragma once
 
 #include <latchkey/condition_variable.hpp>
+#include <latchkey/inspect.hpp>
 #include <latchkey/latch.hpp>
 #include <latchkey/membarrier.hpp>
+#include <latchkey/peer.hpp>
 #include <latchkey/proc_list.hpp>
+#include <latchkey/region.hpp>
 #include <latchkey/spin_lock.hpp>
 #include <latchkey/wait_any.hpp>
 #include <latchkey/wait_label.hpp>
 #include <latchkey/wait_set.hpp>
+#include <latchkey/waiters.hpp>
 #include <latchkey/watermark.hpp>

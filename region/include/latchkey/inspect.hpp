@@ -1,0 +1,41 @@
+// inspect(path): who waits in a Region, seen from outside.
+//
+// It needs only to read the file. It does not know the Region's type, is no member, and takes no lock, so it
+// works as well when the members are stuck, stopped or dead.
+#pragma once
+
+#include <latchkey/detail/region_folder.hpp>
+#include <latchkey/waiters.hpp>
+
+namespace latchkey {
+namespace detail {
+
+template <class IsAlive>
+std::vector<WaiterInfo> waiters_in(const RegionMapping& mapping, IsAlive is_alive) {
+  Table<Platform> table;
+  mapping.describe(table);
+  std::vector<WaiterInfo> found;
+  for_each_waiter(table, reinterpret_cast<std::uintptr_t>(mapping.data()),
+                  [&](MemberId owner, WaiterInfo waiter) {
+                    const std::size_t number = seat_of(PeerId{owner});
+                    if (number >= mapping.seats().size()) return;
+                    const Seat& seat = mapping.seats()[number];
+                    const PeerId occupant = seat.occupant();
+                    waiter.process = seat.pid_of(owner);
+                    waiter.alive = member_of(occupant) == owner && is_alive(occupant);
+                    found.push_back(std::move(waiter));
+                  });
+  return found;
+}
+
+}  // namespace detail
+
+[[nodiscard]] inline std::vector<WaiterInfo> inspect(const std::filesystem::path& path) {
+  const detail::Descriptor file = detail::open_region_file(path, O_RDONLY);
+  if (!file) detail::refuse_region(ENOENT, path, "does not exist");
+  const detail::RegionMapping mapping(file.get(), detail::read_header(file.get(), path), PROT_READ);
+  return detail::waiters_in(
+      mapping, [&](PeerId id) { return detail::is_seat_locked(file.get(), detail::seat_of(id)); });
+}
+
+}  // namespace latchkey

@@ -1,0 +1,193 @@
+// Region<T>: a T in memory that processes share, in which the library's types work as they do between
+// threads.
+//
+//   struct Shared { latchkey::Watermark replayed; };
+//   auto region = latchkey::Region<Shared>::open_or_create("/dev/shm/my-server");
+//   region->replayed.advance(lsn);
+//
+// Members may be unrelated, map it anywhere, and be in different PID and network namespaces. Killing one at
+// any instruction strands no other: a wake that it owed or had been given is made good within two seconds.
+// The user's own data is the user's to repair. The child of a fork is a new member.
+//
+// A Region is live state, not storage. T must hold no pointers, and its destructor never runs.
+#pragma once
+
+#include <latchkey/detail/anonymous.hpp>
+#include <latchkey/inspect.hpp>
+#include <latchkey/peer.hpp>
+#include <latchkey/spin_lock.hpp>
+
+namespace latchkey {
+
+// Holds a SpinLock that Region::lock() has taken.
+class [[nodiscard]] RegionGuard {
+ public:
+  RegionGuard(RegionGuard&& other) noexcept
+      : lock_(std::exchange(other.lock_, nullptr)), owner_died_(other.owner_died_) {}
+  RegionGuard& operator=(RegionGuard&&) = delete;
+  ~RegionGuard() { unlock(); }
+
+  // Whether the last holder died with it, and may have left what it guards half-changed.
+  [[nodiscard]] bool owner_died() const noexcept { return owner_died_; }
+
+  // Lets go before the end of the scope.
+  void unlock() noexcept LATCHKEY_ANALYSIS(no_thread_safety_analysis) {
+    if (lock_ != nullptr) std::exchange(lock_, nullptr)->unlock();
+  }
+
+ private:
+  template <class T>
+  friend class Region;
+  RegionGuard(SpinLock& lock, bool died) noexcept : lock_(&lock), owner_died_(died) {}
+
+  SpinLock* lock_;
+  bool owner_died_;
+};
+
+template <class T>
+class Region {
+  static_assert(std::is_default_constructible_v<T>, "a Region's type needs a default constructor");
+  static_assert(!std::is_polymorphic_v<T>,
+                "a Region's type cannot be polymorphic: its vtable is in one process");
+  static_assert(alignof(T) <= detail::RegionOffsets::kPage,
+                "a Region's type can be aligned to a page at most");
+
+ public:
+  // A function of (T&), or of (T&, std::span<std::byte> extra).
+  class Fill {
+   public:
+    Fill() = default;
+    template <std::invocable<T&, std::span<std::byte>> Function>
+    Fill(Function function) : function_(std::move(function)) {}
+    template <std::invocable<T&> Function>
+    Fill(Function function)
+        : function_([fill = std::move(function)](T& data, std::span<std::byte>) mutable { fill(data); }) {}
+
+   private:
+    friend Region;
+    std::function<void(T&, std::span<std::byte>)> function_;
+  };
+
+  struct Options {
+    std::size_t waiters =
+        4096;  // A sleeping thread counts once for each of the Region's objects it waits on.
+    std::size_t members = 1024;
+    std::size_t extra_bytes = 0;  // Zeroed and page-aligned: see extra().
+    mode_t mode = 0600;           // Exactly; the umask is not applied.
+    Fill fill{};                  // Runs after T's constructor, before anyone else can open the Region.
+  };
+
+  // Each throws a std::system_error that names the cause. None follows a symbolic link at `path`.
+
+  [[nodiscard]] static Region create(const std::filesystem::path& path, const Options& options = {}) {
+    return Region(detail::create_region(path, request(options), detail::IfExists::refuse));
+  }
+
+  [[nodiscard]] static Region open(const std::filesystem::path& path) {
+    return Region(detail::open_region(path, data_type()));
+  }
+
+  [[nodiscard]] static Region open_or_create(const std::filesystem::path& path, const Options& options = {}) {
+    return Region(detail::create_region(path, request(options), detail::IfExists::open));
+  }
+
+  // For sharing with the children of fork. It removes itself.
+  [[nodiscard]] static Region anonymous(const Options& options = {}) {
+    return Region(detail::create_anonymous(request(options)), /*anonymous=*/true);
+  }
+
+  // Deletes all that create() made, and returns whether there was anything. Do it when the members are done:
+  // they keep the memory, but nobody can join them.
+  static bool remove(const std::filesystem::path& path) { return detail::remove_region(path); }
+
+  Region(Region&& other) noexcept
+      : membership_(std::move(other.membership_)),
+        data_(std::exchange(other.data_, nullptr)),
+        anonymous_(other.anonymous_) {}
+
+  Region& operator=(Region other) noexcept {
+    std::swap(membership_, other.membership_);
+    std::swap(data_, other.data_);
+    std::swap(anonymous_, other.anonymous_);
+    return *this;
+  }
+
+  // Leaves. To the other members that is this one's exit.
+  ~Region() {
+    if (!membership_) return;
+    detail::OpenRegions::leave(*membership_);
+    if (anonymous_) detail::remove_if_last(*membership_);
+  }
+
+  T* operator->() const noexcept { return data_; }
+  T& operator*() const noexcept { return *data_; }
+  [[nodiscard]] std::span<std::byte> extra() const noexcept { return membership_->mapping().extra(); }
+  [[nodiscard]] std::filesystem::path path() const { return membership_->folder().path(); }
+
+  // Throws in the child of a fork that could not join, as do its waits.
+  [[nodiscard]] Peer self() const {
+    membership_->require_membership();
+    return peer(membership_->self());
+  }
+
+  [[nodiscard]] Peer creator() const noexcept {
+    return peer(membership_->mapping().control().creator.load(std::memory_order_relaxed));
+  }
+
+  // Any id is legal: one that names no living member gives a Peer that is not alive.
+  [[nodiscard]] Peer peer(PeerId id) const noexcept { return Peer(membership_, id); }
+
+  // The living members, this one too.
+  [[nodiscard]] std::vector<Peer> peers() const {
+    std::vector<Peer> all;
+    for (const PeerId id : membership_->living()) all.push_back(peer(id));
+    return all;
+  }
+
+  [[nodiscard]] MembershipChanged membership_changed() const { return MembershipChanged(membership_); }
+
+  // Takes a SpinLock of this Region in this member's name, so that it can be taken over after a death.
+  // One taken by its own lock() bears no name, and stays locked if its holder dies.
+  RegionGuard lock(SpinLock& spin_lock) const {
+    const detail::Table<Platform>& table = membership_->table();
+    if (table.id_of(&spin_lock) >= table.size)
+      detail::misuse("Region::lock: this SpinLock is not in this Region");
+    membership_->require_membership();
+    const auto is_dead = [&table](detail::MemberId holder) { return !table.is_alive(holder); };
+    return {spin_lock, detail::SpinLockAccess::lock_as(spin_lock, table.self, is_dead)};
+  }
+
+  // The waiters of all members.
+  [[nodiscard]] std::vector<WaiterInfo> waiters() const {
+    return detail::waiters_in(membership_->mapping(), [this](PeerId id) { return peer(id).alive(); });
+  }
+
+ private:
+  explicit Region(std::shared_ptr<detail::Membership> membership, bool anonymous = false) noexcept
+      : membership_(std::move(membership)),
+        data_(std::launder(reinterpret_cast<T*>(membership_->mapping().data()))),
+        anonymous_(anonymous) {}
+
+  // A type may declare `static constexpr unsigned kRegionVersion`, to tell apart layouts of one size.
+  static constexpr detail::DataType data_type() noexcept {
+    if constexpr (requires { T::kRegionVersion; }) {
+      return {sizeof(T), alignof(T), T::kRegionVersion};
+    } else {
+      return {sizeof(T), alignof(T), 0};
+    }
+  }
+
+  static detail::RegionRequest request(const Options& options) {
+    const auto construct = [&fill = options.fill.function_](const detail::RegionMapping& mapping) {
+      T* data = new (mapping.data()) T();
+      if (fill) fill(*data, mapping.extra());
+    };
+    return {options.waiters, options.members, options.extra_bytes, options.mode, data_type(), construct};
+  }
+
+  std::shared_ptr<detail::Membership> membership_;
+  T* data_;
+  bool anonymous_;
+};
+
+}  // namespace latchkey
