@@ -22,6 +22,7 @@ struct Command {
   absl::Status (*run)(const std::filesystem::path& dir);
 };
 
+Command replay_command();
 Command generate_command();
 
 }  // namespace demo

@@ -2,6 +2,7 @@ demo_deps = [latchkey_dep]
 foreach name : [
   'absl_cleanup',
   'absl_flags',
+  'absl_hash',
   'absl_status',
   'absl_statusor',
   'absl_str_format',
@@ -22,12 +23,22 @@ demo_lib = static_library(
   'demo',
   files(
     'insert/record.cpp',
+    'os/worker.cpp',
+    'standby/follower.cpp',
+    'standby/page_table.cpp',
+    'standby/reader.cpp',
+    'standby/receiver.cpp',
+    'standby/replayer.cpp',
+    'standby/senders.cpp',
+    'standby/subscriber.cpp',
+    'standby/supervisor.cpp',
     'wal/discovery.cpp',
     'wal/log.cpp',
     'wal/reader.cpp',
     'wal/record.cpp',
     'wal/segment_writer.cpp',
   ),
+  cpp_args: meson.get_compiler('cpp').get_supported_arguments('-Wno-stringop-overflow'),
   dependencies: demo_deps,
 )
 demo_dep = declare_dependency(link_with: demo_lib, include_directories: '.', dependencies: demo_deps)
@@ -37,6 +48,8 @@ replay_demo = executable(
   files(
     'insert/generate.cpp',
     'main.cpp',
+    'standby/replay.cpp',
+    'standby/report.cpp',
   ),
   dependencies: demo_dep,
 )

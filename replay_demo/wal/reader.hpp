@@ -32,7 +32,11 @@ class Reader {
  public:
   // `start` is a record's start or a page's. The rest of a record that began before it is skipped.
   Reader(const Identity& identity, Lsn start)
-      : identity_(identity), position_(start), unread_(start), skipping_(start % kPageSize == 0) {}
+      : identity_(identity),
+        start_(start),
+        position_(start),
+        unread_(start),
+        skipping_(start % kPageSize == 0) {}
 
   // Needs at <= position(), and an end at a multiple of 8 that is not within a page header. The bytes must
   // stay until next() has returned null.
@@ -67,7 +71,7 @@ class Reader {
   const Record* accept(Bytes bytes) {
     record_.bytes = bytes;
     const Lsn previous = record_.header().previous;
-    if (record_.start != 0 ? previous != record_.start : previous >= unread_) return fail(Fault::kLink);
+    if (record_.start != 0 ? previous != record_.start : previous >= start_) return fail(Fault::kLink);
     if (!record_.crc_holds()) return fail(Fault::kCrc);
     if (!is_known(record_.header().rmgr) || !record_.decode()) return fail(Fault::kBody);
 
@@ -85,6 +89,7 @@ class Reader {
   Identity identity_;
   Bytes input_;
   Lsn input_start_ = 0;
+  Lsn start_;
   Lsn position_;
   Lsn unread_;
   Lsn plain_end_ = 0;  // From position_ up to here the input holds nothing but records.

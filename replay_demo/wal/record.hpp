@@ -41,7 +41,7 @@ class Record {
   std::span<const Block> blocks() const { return std::span(blocks_).first(block_count_); }
   Bytes main_data() const { return bytes.last(main_size_); }
   bool is_restore_point(std::string_view name) const {
-    return is_xlog(kXlogRestorePoint) && point_name() == name;
+    return is_xlog(kXlogRestorePoint) && !name.empty() && point_name() == name;
   }
 
  private:

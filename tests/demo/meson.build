@@ -1,0 +1,37 @@
+demo_support = static_library('demo_support', 'support.cpp', dependencies: demo_dep)
+demo_test_deps = [declare_dependency(link_with: demo_support), demo_dep, gtest_dep, gmock_dep]
+demo_test_env = {'REPLAY_DEMO': replay_demo.full_path()}
+
+standby_test = executable(
+  'standby_test',
+  files('kill_test.cpp', 'log_test.cpp', 'postgres_test.cpp', 'standby_test.cpp'),
+  dependencies: demo_test_deps,
+)
+foreach name, filter : {
+  'standby': '-*Kill*:Postgres*',
+  'standby_kills': '*Kill*',
+  'standby_postgres': 'Postgres*',
+}
+  test(
+    name,
+    standby_test,
+    args: '--gtest_filter=' + filter,
+    env: demo_test_env,
+    depends: replay_demo,
+    protocol: 'gtest',
+    suite: 'demo',
+    timeout: 300,
+  )
+endforeach
+
+foreach version : ['16', '17', '18']
+  test(
+    'standby_postgres_' + version,
+    find_program('other_versions.sh'),
+    args: [version, standby_test, '--gtest_filter=Postgres*'],
+    env: demo_test_env,
+    depends: replay_demo,
+    suite: 'long',
+    timeout: 900,
+  )
+endforeach

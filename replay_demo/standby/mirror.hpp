@@ -1,0 +1,52 @@
+// A physical subscriber's copy of the log.
+#pragma once
+
+#include <filesystem>
+#include <map>
+#include <utility>
+
+#include "absl/status/status.h"
+#include "status.hpp"
+#include "wal/log.hpp"
+#include "wal/segment_writer.hpp"
+
+namespace demo::standby {
+
+class Mirror {
+ public:
+  Mirror(const wal::Log& log, std::filesystem::path dir) : log_(log), dir_(std::move(dir)) {}
+
+  // Makes the folder if need be, and refuses one that holds a log.
+  absl::Status prepare() {
+    return wal::SegmentWriter(dir_, log_.identity.segment_size, kDurable).prepare_folder();
+  }
+
+  // Takes bytes of one segment. Where a timeline begins, that segment has a file on either side.
+  absl::Status write(wal::Lsn at, wal::Bytes bytes) {
+    for (const auto& [path, era] : log_.files_at(at)) {
+      if (at >= era.end) continue;
+      const auto [writer, is_new] =
+          writers_.try_emplace(era.timeline, dir_, log_.identity.segment_size, kDurable);
+      if (const std::string history = wal::history_name(era.timeline); is_new && exists(log_.dir / history)) {
+        copy_file(log_.dir / history, dir_ / history);
+      }
+      RETURN_IF_ERROR(writer->second.write(era.timeline, at,
+                                           bytes.first(std::min<wal::Lsn>(bytes.size(), era.end - at))));
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status sync() {
+    for (auto& [timeline, writer] : writers_) RETURN_IF_ERROR(writer.sync());
+    return absl::OkStatus();
+  }
+
+ private:
+  static constexpr bool kDurable = true;
+
+  const wal::Log& log_;
+  std::filesystem::path dir_;
+  std::map<wal::Timeline, wal::SegmentWriter> writers_;
+};
+
+}  // namespace demo::standby

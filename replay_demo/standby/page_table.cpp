@@ -1,0 +1,66 @@
+#include "standby/page_table.hpp"
+
+#include <urcu/urcu-bp.h>
+
+#include <new>
+
+#include "absl/hash/hash.h"
+
+namespace demo::standby {
+namespace {
+
+constexpr std::size_t kFirstBuckets = 4096;
+
+// The "bulletproof" flavour of RCU, whose threads need not register.
+struct ReadSection {
+  ReadSection() { urcu_bp_read_lock(); }
+  ~ReadSection() { urcu_bp_read_unlock(); }
+};
+
+std::size_t hash(const wal::Block& block) {
+  return absl::HashOf(block.relation.tablespace, block.relation.database, block.relation.number, block.fork,
+                      block.number);
+}
+
+}  // namespace
+
+PageTable::PageTable()
+    : table_(cds_lfht_new_flavor(kFirstBuckets, kFirstBuckets, 0, 0, &urcu_bp_flavor, nullptr)),
+      buckets_(kFirstBuckets) {
+  if (table_ == nullptr) throw std::bad_alloc();
+}
+
+PageTable::~PageTable() {
+  {
+    const ReadSection section;
+    for (Entry& entry : entries_) cds_lfht_del(table_, &entry);
+  }
+  cds_lfht_destroy(table_, nullptr);
+}
+
+wal::Lsn PageTable::latest(const wal::Block& block) const {
+  const Entry* entry = find(block);
+  return entry == nullptr ? 0 : entry->lsn.load(std::memory_order_relaxed);
+}
+
+PageTable::Entry* PageTable::find(const wal::Block& block) const {
+  const auto matches = [](cds_lfht_node* node, const void* key) -> int {
+    return static_cast<Entry*>(node)->block == *static_cast<const wal::Block*>(key) ? 1 : 0;
+  };
+  const ReadSection section;
+  cds_lfht_iter found;
+  cds_lfht_lookup(table_, hash(block), matches, &block, &found);
+  return static_cast<Entry*>(cds_lfht_iter_get_node(&found));
+}
+
+PageTable::Entry& PageTable::find_or_add(const wal::Block& block) {
+  if (Entry* entry = find(block)) return *entry;
+  // Growing here, and not on liburcu's own thread, keeps the chains short however fast pages come.
+  if (entries_.size() == buckets_) cds_lfht_resize(table_, buckets_ *= 2);
+  Entry& entry = entries_.emplace_back(block);
+  const ReadSection section;
+  cds_lfht_add(table_, hash(block), &entry);
+  return entry;
+}
+
+}  // namespace demo::standby

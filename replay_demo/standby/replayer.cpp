@@ -1,0 +1,121 @@
+// The replayer follows the flushed position, notes each record's pages, and publishes after every record.
+#include <ctime>
+#include <deque>
+#include <numeric>
+
+#include "absl/cleanup/cleanup.h"
+#include "os/worker.hpp"
+#include "standby/follower.hpp"
+#include "standby/roles.hpp"
+#include "standby/wakeup.hpp"
+#include "status.hpp"
+
+namespace demo::standby {
+namespace {
+
+double seconds_on(clockid_t clock) {
+  timespec now = {};
+  ::clock_gettime(clock, &now);
+  return static_cast<double>(now.tv_sec) + static_cast<double>(now.tv_nsec) / 1e9;
+}
+
+class Replayer {
+ public:
+  Replayer(const Context& context, int lifeline, PageTable& pages)
+      : context_(context),
+        lifeline_(lifeline),
+        pages_(pages),
+        reader_(context.log.identity, context.log.start),
+        files_(context.log) {}
+
+  void run() {
+    // A baseline must find a death by its own means, or there would be nothing to compare.
+    Context own = context_;
+    const bool by_pipe = liveness_ == Liveness::kPipe || liveness_ == Liveness::kPipe32;
+    if (by_pipe) own.supervisor.reset();
+    Follower flushed(own, shared_.stop_replayer, Follower::Flushed{}, by_pipe ? lifeline_ : -1);
+
+    bool more = flushed.wait(reader_.position() + 1);
+    const double began = seconds_on(CLOCK_MONOTONIC);
+    const double cpu_began = seconds_on(CLOCK_THREAD_CPUTIME_ID);
+    while (more) {
+      files_.feed(reader_, flushed.position());
+      more = with_wakeup(context_.options.wakeup, [this](auto way) { return replay_input(way); }) &&
+             flushed.wait(reader_.position() + 1);
+    }
+    report_.seconds = seconds_on(CLOCK_MONOTONIC) - began;
+    report_.cpu_seconds = seconds_on(CLOCK_THREAD_CPUTIME_ID) - cpu_began;
+    report_.pages = pages_.size();
+
+    shared_.report = report_;
+    shared_.fault = reader_.fault();
+    shared_.fault_found = reader_.position();
+    shared_.unread = reader_.unread();
+  }
+
+ private:
+  // Returns whether to go on. Compiled once for each way of waking, so that each costs only what it must.
+  template <class Way>
+  bool replay_input(Way) {
+    while (const wal::Record* record = reader_.next()) {
+      for (const wal::Block& block : record->blocks()) pages_.note(block, record->end);
+      ++report_.by_rmgr[static_cast<std::uint8_t>(record->header().rmgr)];
+      report_.tally.add(*record);
+
+      Way::publish(context_, record->end);
+
+      if (record->is_restore_point(context_.options.until)) {
+        shared_.reached_restore_point = true;
+        return false;
+      }
+      if (!supervisor_lives()) return false;
+    }
+    return reader_.fault() == wal::Fault::kNone;
+  }
+
+  bool supervisor_lives() const {
+    if (liveness_ == Liveness::kPeer) return context_.supervisor->alive();
+    if (liveness_ == Liveness::kNone || (liveness_ == Liveness::kPipe32 && report_.tally.records % 32 != 0))
+      return true;
+    char byte;
+    return ::read(lifeline_, &byte, 1) != 0;
+  }
+
+  const Context& context_;
+  Shared& shared_ = context_.shared;
+  const Liveness liveness_ = context_.supervisor ? context_.options.liveness : Liveness::kNone;
+  const int lifeline_;
+  PageTable& pages_;
+  wal::Reader reader_;
+  wal::Files files_;
+  ReplayReport report_;
+};
+
+}  // namespace
+
+absl::Status run_replayer(const Context& context, int lifeline) {
+  const Options& options = context.options;
+  auto pages = std::make_unique<PageTable>();
+  std::vector<std::uint64_t> checks(options.readers);
+  std::deque<Worker> readers;
+  {
+    const absl::Cleanup end_replay = [&] {
+      close_replayed(context);
+      context.shared.stop_receiver.set();
+    };
+    for (unsigned i = 0; i < options.readers; ++i) {
+      readers.emplace_back(Worker::Kind::kThread, "reader", [&, i] {
+        return run_reader(context, options.max_senders + i, *pages, checks[i]);
+      });
+    }
+    Replayer(context, lifeline, *pages).run();
+  }
+
+  for (Worker& reader : readers) RETURN_IF_ERROR(reader.join());
+  context.shared.report.reader_checks = std::reduce(checks.begin(), checks.end());
+  // An orphan must exit at once, and emptying a large table would take too long.
+  if (context.orphaned()) std::ignore = pages.release();
+  return absl::OkStatus();
+}
+
+}  // namespace demo::standby

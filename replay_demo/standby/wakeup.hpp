@@ -1,0 +1,109 @@
+// The five ways in which the replayer can publish its position. Follower is the other half of each.
+#pragma once
+
+#include <mutex>
+
+#include "standby/shared.hpp"
+
+namespace demo::standby {
+
+// Runs `body` under `lock`, and tells it whether a process was killed holding that.
+template <std::invocable<bool> Body>
+auto with_lock(const Context& context, latchkey::SpinLock& lock, Body body) {
+  if (context.region == nullptr) {
+    const std::lock_guard guard(lock);
+    return body(false);
+  }
+  const auto guard = context.region->lock(lock);
+  return body(guard.owner_died());
+}
+
+// Runs `body` with Wakeup::kLockedCv's queue to itself.
+template <std::invocable<latchkey::ProcList&> Body>
+auto with_queue(const Context& context, Body body) {
+  Shared& shared = context.shared;
+  return with_lock(context, shared.queue_lock, [&](bool torn) {
+    if (torn) {  // Start afresh: whoever is woken for nothing queues again.
+      shared.queue.clear();
+      for (latchkey::ProcLink& link : shared.queue_links) link.reset();
+      for (Slot& slot : shared.slots) slot.wake.set();
+    }
+    return body(shared.queue);
+  });
+}
+
+// Wakes only those whose target has been reached.
+struct ByWatermark {
+  static void publish(const Context& context, Lsn lsn) { context.shared.replayed.advance_exclusive(lsn); }
+};
+
+// Baseline: the store alone. Followers sleep until replay ends.
+struct ByNothing {
+  static void publish(const Context& context, Lsn lsn) {
+    context.shared.replayed_value.store(lsn, std::memory_order_release);
+  }
+};
+
+// Wakes every follower, which then looks for itself.
+struct ByCv {
+  static void publish(const Context& context, Lsn lsn) {
+    ByNothing::publish(context, lsn);
+    context.shared.replayed_cv.notify_all();
+  }
+};
+
+// Baseline: a condition variable like PostgreSQL's, which takes its lock even when nobody waits.
+struct ByLockedCv {
+  static void publish(const Context& context, Lsn lsn) {
+    ByNothing::publish(context, lsn);
+    Shared& shared = context.shared;
+    // Bounded, since the woken may queue again as fast as they are taken off.
+    for (unsigned left = kMaxSlots; left > 0; --left) {
+      const auto next =
+          with_queue(context, [&](latchkey::ProcList& queue) { return queue.pop_front(shared.queue_links); });
+      if (!next) break;
+      shared.slots[*next].wake.set();
+    }
+  }
+};
+
+// Baseline: what PostgreSQL did before that, a lock for every slot whether or not it is in use.
+struct ByScan {
+  static void publish(const Context& context, Lsn lsn) {
+    ByNothing::publish(context, lsn);
+    for (Slot& slot :
+         std::span(context.shared.slots).first(context.options.max_senders + context.options.readers)) {
+      if (with_lock(context, slot.lock, [&](bool) { return slot.follows_replay; })) slot.wake.set();
+    }
+  }
+};
+
+template <class Body>
+auto with_wakeup(Wakeup wakeup, Body body) {
+  switch (wakeup) {
+    case Wakeup::kWatermark:
+      return body(ByWatermark{});
+    case Wakeup::kCv:
+      return body(ByCv{});
+    case Wakeup::kLockedCv:
+      return body(ByLockedCv{});
+    case Wakeup::kScan:
+      return body(ByScan{});
+    case Wakeup::kNone:
+      break;
+  }
+  return body(ByNothing{});
+}
+
+inline Lsn replayed_position(const Context& context) {
+  const Shared& shared = context.shared;
+  return context.options.wakeup == Wakeup::kWatermark ? shared.replayed.value()
+                                                      : shared.replayed_value.load(std::memory_order_acquire);
+}
+
+inline void close_replayed(const Context& context) {
+  context.shared.replayed.advance(replayed_position(context));
+  context.shared.replayed.close();
+}
+
+}  // namespace demo::standby

@@ -1,0 +1,313 @@
+// Reading folders of WAL that are odd, cut off or damaged, through `replay_demo replay`.
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+
+#include <nlohmann/json.hpp>
+#include <random>
+
+#include "log_builder.hpp"
+#include "support.hpp"
+#include "wal/log.hpp"
+
+namespace demo::test {
+namespace {
+
+using testing::HasSubstr;
+using wal::kPageSize;
+
+constexpr Lsn kStart = LogBuilder::kStart;
+constexpr Lsn kSegment = LogBuilder::kSegment;
+
+class LogTest : public testing::Test {
+ protected:
+  // Subscribers of both kinds must agree with the replayer on every log here.
+  Outcome replay_all() { return replay(dir.path(), {"--physical=1", "--logical=1", "--readers=1"}); }
+
+  void expect_records(std::size_t count) { EXPECT_EQ(replay_all().json()["records"], count); }
+
+  void expect_error(const Arguments& words) {
+    const Outcome outcome = replay_all();
+    EXPECT_EQ(outcome.status, 1);
+    for (const std::string& word : words) EXPECT_THAT(outcome.err, HasSubstr(word));
+  }
+
+  void write_three_segments() {
+    log.fill_to(kStart + 2 * kSegment + 5000);
+    log.write(dir.path());
+  }
+
+  fs::path file(Lsn lsn) const { return dir / log.name_at(lsn); }
+  std::size_t records_before(Lsn lsn) const {
+    return std::ranges::lower_bound(log.records, lsn) - log.records.begin();
+  }
+
+  // Makes `log` a child of itself, which writes `more` bytes first.
+  Lsn fork_timeline(Lsn more) {
+    const Lsn fork = log.end();
+    LogBuilder parent = log;
+    parent.fill_to(fork + more);
+    parent.write(dir.path(), fork - fork % kSegment);
+    history += absl::StrFormat("%d\t%X/%X\tno reason\n\n", log.identity.newest_timeline++, fork >> 32,
+                               fork & 0xFFFFFFFF);
+    std::ofstream(dir / wal::history_name(log.identity.newest_timeline)) << history;
+    return fork;
+  }
+
+  TempDir dir;
+  LogBuilder log;
+  std::string history = "# a comment\r\n";
+};
+
+TEST(Crc, MatchesTheDefinitionAtEveryShortLength) {
+  std::mt19937 random(1);
+  Buffer bytes;
+  for (std::uint32_t state = ~0U; bytes.size() < 600;) {
+    ASSERT_EQ(wal::Crc().add(bytes).value(), ~state) << bytes.size();
+    state ^= std::to_integer<std::uint32_t>(bytes.emplace_back(static_cast<std::byte>(random())));
+    for (int bit = 0; bit < 8; ++bit) state = (state >> 1) ^ ((state & 1) * 0x82F63B78);
+  }
+}
+
+TEST(Reader, FindsTheSameRecordsHoweverTheStreamIsCut) {
+  for (unsigned seed = 0; seed < 20; ++seed) {
+    std::mt19937 random(seed);
+    LogBuilder log;
+    while (log.records.size() < 500) {
+      random() % 200 == 0 ? log.add_switch() : log.add_filler(29 + random() % (1 << random() % 16));
+    }
+    wal::Reader reader(log.identity, kStart);
+    std::vector<Lsn> found;
+    for (Lsn at = kStart, end = 0; at < log.end(); at = end) {
+      end = at + 8 + 8 * (random() % (1 << random() % 12));
+      end = std::min(log.end(), end % kPageSize < sizeof(wal::LongPageHeader) ? end + 40 : end);
+      const Buffer piece(&log.at(at), &log.at(end - 1) + 1);
+      reader.feed(at, piece);
+      while (const wal::Record* record = reader.next()) found.push_back(record->start);
+    }
+    ASSERT_EQ(found, log.records) << "seed " << seed;
+  }
+}
+
+TEST_F(LogTest, SwitchThatEndsAtAPageEndLeadsToTheNextSegment) {
+  // Its header ends with the page, straddles two, and ends with the segment.
+  for (const Lsn start :
+       {kStart + kPageSize - 24, kStart + kSegment + kPageSize - 8, kStart + 3 * kSegment - 24}) {
+    log.fill_to(start);
+    ASSERT_EQ(log.add_switch(), start);
+  }
+  log.add_page_change(1);
+  log.write(dir.path());
+  expect_records(log.records.size());
+}
+
+TEST_F(LogTest, SwitchMayBeTheLastRecord) {
+  log.add_switch();
+  log.write(dir.path());
+  EXPECT_EQ(replay_all().json()["end_lsn"], wal::format_lsn(kStart + kSegment));
+}
+
+TEST_F(LogTest, FragmentLeftByACrashIsNeverApplied) {
+  for (const Lsn written : {8, 4000}) {  // With and without its whole header.
+    const Lsn next_segment = log.end() - log.end() % kSegment + kSegment;
+    log.fill_to(next_segment - written);
+    Buffer body = pack(wal::BlockHeader{}, LogBuilder::kRelation, 7, wal::kLongDataId, 9000);
+    body.resize(body.size() + 9000);
+    log.add(wal::Rmgr::kGeneric, 0, body);
+    log.crash_at(next_segment);
+    log.add_page_change(1);
+  }
+  log.write(dir.path());
+  const nlohmann::json report = replay_all().json();
+  EXPECT_EQ(report["records"], log.records.size());
+  EXPECT_EQ(report["pages"], 1);
+}
+
+TEST_F(LogTest, FalseLengthDoesNotPassTheFirstRecordsOffAsAFragment) {
+  log.patch(log.add_page_change(1), 30'000);
+  log.add_filler(kPageSize);
+  log.crash_at(kStart + kPageSize);
+  log.add_page_change(2);
+  log.add_page_change(3);
+  log.write(dir.path());
+  expect_error({"does not link"});
+}
+
+TEST_F(LogTest, FirstSegmentsMayHoldOnlyTheRestOfARecord) {
+  log.add_filler(2 * kSegment + 100);
+  log.add_page_change(1);
+  log.write(dir.path(), kStart + kSegment);
+  expect_records(1);
+}
+
+TEST_F(LogTest, OtherFilesAreIgnored) {
+  write_three_segments();
+  fs::copy(file(kStart), file(kStart + 3 * kSegment));  // Recycled.
+  std::ofstream(file(kStart + 5 * kSegment)).put(0);    // Being made.
+  fs::create_directory(file(kStart + 6 * kSegment));
+  fs::create_directory(dir / "archive_status");
+  for (const std::string& name : {log.name_at(kStart) + ".00000028.backup", log.name_at(kStart) + ".partial",
+                                  std::string("README"), std::string("\xff\n")}) {
+    std::ofstream(dir / name) << "text";
+  }
+  expect_records(log.records.size());
+}
+
+TEST_F(LogTest, LastFileMayBePartialAndShort) {
+  write_three_segments();
+  const Lsn cut = log.records[log.records.size() - 3];
+  fs::resize_file(file(cut), cut % kSegment + 13);
+  fs::rename(file(cut), file(cut) += ".partial");
+  expect_records(log.records.size() - 3);
+}
+
+TEST_F(LogTest, UnwrittenSegmentIsAnEmptyLog) {
+  log.bytes.resize(1);
+  log.write(dir.path());
+  expect_records(0);
+}
+
+TEST_F(LogTest, InvalidOrUnfinishedLastRecordIsTheEnd) {
+  log.add_page_change(1);
+  const Lsn last = log.add_filler(kSegment + 100);
+  log.at(last + 100) ^= std::byte{1};
+  log.write(dir.path());
+  expect_records(1);
+  fs::remove(file(kStart + kSegment));
+  expect_records(1);
+}
+
+TEST_F(LogTest, OldRecordsBehindAHalfWrittenPageAreNotDamage) {
+  LogBuilder old;
+  old.fill_to(kStart + 4000);
+  log.add_switch();
+  log.add_page_change(1);
+  log.bytes.insert(log.bytes.end(), &old.at(log.end() - kSegment), old.bytes.data() + old.bytes.size());
+  log.write(dir.path());
+  expect_records(2);
+}
+
+TEST_F(LogTest, DamageBeforeAValidRecordIsNamed) {
+  log.fill_to(kStart + kSegment + 2 * kPageSize + 5000);
+  const LogBuilder sound = log;
+  // In an earlier segment, on an earlier page, and on the very page of the last record.
+  for (const Lsn record : {log.records[0], log.records.end()[-50], log.records.end()[-2]}) {
+    for (const auto& [offset, value] :
+         {std::pair{0, 0}, {0, 1000}, {0, 1'000'000'000}, {0, -1}, {8, 8}, {100, 0}}) {
+      log = sound;
+      log.patch(record + offset, value);
+      log.write(dir.path());
+      expect_error({log.name_at(record), wal::format_lsn(record)});
+    }
+  }
+}
+
+TEST_F(LogTest, ZeroedPagesAreDamageEvenAtTheStartOfTheLastSegment) {
+  log.fill_to(kStart + kSegment + 3 * kPageSize + 5000);
+  std::fill_n(&log.at(kStart + kSegment), 2 * kPageSize, std::byte{0});
+  log.write(dir.path());
+  expect_error({log.name_at(kStart + kSegment), wal::format_lsn(kStart + kSegment)});
+  fs::remove(file(kStart));
+  expect_error({log.name_at(kStart + kSegment), wal::format_lsn(kStart + kSegment)});
+}
+
+TEST_F(LogTest, MalformedBodyIsDamageDespiteItsCrc) {
+  const wal::BlockHeader block;
+  const wal::BlockHeader image = {.fork_and_flags = wal::BlockHeader::kHasImage};
+  const wal::Relation relation;
+  for (const Buffer& body :
+       {pack(wal::kShortDataId, std::uint8_t{9}), pack(wal::kLongDataId, ~0U), pack(block),
+        pack(block, relation, 1, block, relation, 2), pack(wal::BlockHeader{.id = 33}, relation, 1),
+        pack(wal::BlockHeader{.fork_and_flags = wal::BlockHeader::kSameRelation}, 1),
+        pack(image, wal::ImageHeader{}, relation, 1)}) {
+    log = {};
+    log.add(wal::Rmgr::kGeneric, 0, body);
+    log.add_page_change(1);
+    log.write(dir.path());
+    expect_error({"malformed"});
+  }
+}
+
+TEST_F(LogTest, MissingOrShortSegmentIsNamed) {
+  write_three_segments();
+  const Lsn second = kStart + kSegment;
+  fs::resize_file(file(second), 3 * kPageSize + 12);
+  expect_error({log.name_at(second), "short", wal::format_lsn(second + 3 * kPageSize + 12)});
+  fs::remove(file(second));
+  expect_error({log.name_at(second), "missing", wal::format_lsn(second)});
+}
+
+TEST_F(LogTest, SegmentMissingWithinTheLastRecordIsNamed) {
+  log.add_filler(2 * kSegment);
+  log.write(dir.path());
+  fs::remove(file(kStart + kSegment));
+  expect_error({log.name_at(kStart + kSegment), "missing"});
+}
+
+TEST_F(LogTest, RestorePointBeforeTheDamageIsReached) {
+  log.add_restore_point("safe");
+  write_three_segments();
+  fs::remove(file(kStart + kSegment));
+  EXPECT_EQ(replay(dir.path(), {"--until=safe"}).json()["records"], 1);
+}
+
+TEST_F(LogTest, ForeignFilesAreNamed) {
+  write_three_segments();
+  const Lsn last = kStart + 2 * kSegment;
+  const auto expect_refused = [&](std::size_t offset, auto value, const std::string& why) {
+    LogBuilder foreign = log;
+    foreign.patch(last + offset, value);
+    foreign.write(dir.path(), last);
+    expect_error({log.name_at(last), why});
+  };
+  expect_refused(0, std::uint16_t{0xD10D}, "unsupported PostgreSQL version");
+  expect_refused(0, wal::kMagic17, "another PostgreSQL version");
+  expect_refused(offsetof(wal::LongPageHeader, system_id), 43, "another cluster");
+  expect_refused(offsetof(wal::LongPageHeader, page_size), 4096, "pages of 4096 bytes");
+}
+
+TEST_F(LogTest, FolderWithoutALogIsExplained) {
+  expect_error({"no WAL segments"});
+  fs::create_directory(dir / "pg_wal");
+  expect_error({"name its pg_wal"});
+  std::ofstream(file(kStart) += ".gz").put(0);
+  expect_error({"compressed"});
+  EXPECT_THAT(replay(dir / "a\x1b[2J").err, HasSubstr("a\\x1b[2J: No such file"));
+}
+
+TEST_F(LogTest, NewestTimelineIsFollowedAndMirrored) {
+  log.fill_to(kStart + kSegment + 5000);
+  log.write(dir.path());
+  const Lsn first_fork = fork_timeline(2 * kSegment);
+  log.add_page_change(1);
+  fork_timeline(1000);  // Within the same page.
+  log.add_page_change(2);
+  log.add_filler(kSegment);
+  log.write(dir.path(), kStart + kSegment);
+
+  const TempDir mirror;
+  const nlohmann::json report = replay(dir.path(), {"--physical=1", "--mirror", mirror.path()}).json();
+  EXPECT_EQ(report["records"], log.records.size());
+  EXPECT_EQ(report["subscribers"][0]["timeline"], 3);
+  EXPECT_EQ(replay(mirror.path()).json()["checksum"], report["checksum"]);
+
+  // With nothing of the newest timeline there yet, its parent counts only up to the fork.
+  fs::remove(file(kStart + kSegment));
+  fs::remove(file(kStart + 2 * kSegment));
+  expect_records(records_before(first_fork) + 1);
+}
+
+TEST_F(LogTest, MissingOrGarbledHistoryIsNamed) {
+  log.add_page_change(1);
+  const Lsn fork = fork_timeline(1000);
+  log.add_page_change(2);
+  log.write(dir.path());
+  std::ofstream(dir / "00000002.history") << "1\tsoon\n";
+  expect_error({"line 1", "00000002.history"});
+  fs::remove(dir / "00000002.history");
+  expect_error({"00000002.history"});
+  fs::remove(dir / wal::segment_name(1, fork, kSegment));
+  expect_records(2);  // One timeline needs no history.
+}
+
+}  // namespace
+}  // namespace demo::test

@@ -1,0 +1,214 @@
+// The roles together, as threads and as processes, with every way of waking.
+#include "standby/standby.hpp"
+
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+
+#include <latchkey/latchkey.hpp>
+#include <nlohmann/json.hpp>
+#include <set>
+#include <thread>
+
+#include "log_builder.hpp"
+#include "standby/page_table.hpp"
+#include "standby/roles.hpp"
+#include "support.hpp"
+
+namespace demo::test {
+namespace {
+
+using standby::Wakeup;
+using testing::HasSubstr;
+
+constexpr std::uint32_t kPages = 5000;
+
+class StandbyTest : public testing::Test {
+ protected:
+  StandbyTest() {
+    for (std::uint32_t i = 0; i < 20'000; ++i) {
+      log.add_page_change(i * 7 % kPages);
+      if (i == 999) log.add_restore_point("it's \"here\"");
+      if (i == 5000) log.add_switch();
+      if (i == 9000) log.add_filler(1'500'000);
+    }
+    log.write(dir.path());
+  }
+
+  TempDir dir;
+  LogBuilder log;
+};
+
+class EveryWay : public StandbyTest, public testing::WithParamInterface<std::tuple<const char*, bool>> {
+ protected:
+  nlohmann::json replay_with(Arguments flags) {
+    flags.push_back(std::string("--wakeup=") + std::get<0>(GetParam()));
+    if (std::get<1>(GetParam())) flags.emplace_back("--processes");
+    return replay(dir.path(), flags).json();
+  }
+};
+
+TEST_P(EveryWay, EveryoneGetsEveryRecord) {
+  const nlohmann::json report =
+      replay_with({"--physical=2", "--logical=3", "--readers=2", "--max_senders=8"});
+  EXPECT_EQ(report["records"], log.records.size());
+  EXPECT_EQ(report["by_rmgr"], (nlohmann::json{{"XLOG", 3}, {"Generic", 20'000}}));
+  EXPECT_EQ(report["pages"], kPages);
+  EXPECT_EQ(report["end_lsn"], wal::format_lsn(log.end()));
+  EXPECT_GE(report["reader_checks"], 2);
+  std::set<int> pids;
+  std::vector<std::string> kinds;
+  for (const nlohmann::json& subscriber : report["subscribers"]) {
+    EXPECT_EQ(subscriber["records"], log.records.size());
+    EXPECT_EQ(subscriber["checksum"], report["checksum"]);
+    pids.insert(subscriber["sender_pid"].get<int>());
+    kinds.push_back(subscriber["kind"]);
+  }
+  EXPECT_THAT(kinds, testing::ElementsAre("physical", "physical", "logical", "logical", "logical"));
+  EXPECT_EQ(pids.size(), std::get<1>(GetParam()) ? 5U : 1U);
+}
+
+TEST_P(EveryWay, EveryoneStopsAtTheRestorePoint) {
+  const nlohmann::json report =
+      replay_with({"--physical=1", "--logical=1", "--readers=1", "--until=it's \"here\""});
+  EXPECT_EQ(report["records"], 1001);
+  EXPECT_EQ(report["subscribers"][0]["records"], 1001);
+  EXPECT_EQ(report["subscribers"][1]["records"], 1001);
+}
+
+INSTANTIATE_TEST_SUITE_P(Standby, EveryWay,
+                         testing::Combine(testing::Values("watermark", "cv", "locked_cv", "scan", "none"),
+                                          testing::Bool()),
+                         [](const auto& info) {
+                           return std::get<0>(info.param) +
+                                  std::string(std::get<1>(info.param) ? "_processes" : "_threads");
+                         });
+
+class EveryWaking : public StandbyTest, public testing::WithParamInterface<std::tuple<Wakeup, bool>> {};
+
+// The next record is flushed only once the last has arrived everywhere, so one lost wakeup hangs the test.
+TEST_P(EveryWaking, LoneRecordWakesItsFollowers) {
+  constexpr unsigned kLogical = 3;
+  latchkey::Watermark primary;
+  std::array<latchkey::Watermark, kLogical> arrived;
+  std::jthread writer;
+  standby::Options options;
+  options.logical = options.max_senders = kLogical;
+  options.readers = 1;
+  std::tie(options.wakeup, options.processes) = GetParam();
+  options.primary = &primary;
+  options.on_arrival = [&](unsigned index, wal::Bytes) {
+    arrived[index].advance(arrived[index].value() + 1);
+  };
+  options.on_started = [&] {
+    writer = std::jthread([&] {
+      for (std::size_t count = 1; count <= 1500; ++count) {
+        primary.advance(log.records[count] - 13);  // A flush may end at any byte.
+        primary.advance(log.records[count]);
+        for (latchkey::Watermark& subscriber : arrived) subscriber.wait(count);
+      }
+      primary.close();
+    });
+  };
+  const absl::StatusOr<standby::Report> report = run_standby(*wal::Log::open(dir.path()), options);
+  ASSERT_TRUE(report.ok()) << report.status();
+  EXPECT_EQ(report->replay.tally.records, 1500U);
+}
+
+INSTANTIATE_TEST_SUITE_P(Standby, EveryWaking,
+                         testing::Combine(testing::Values(Wakeup::kWatermark, Wakeup::kCv, Wakeup::kLockedCv,
+                                                          Wakeup::kScan),
+                                          testing::Bool()));
+
+TEST_F(StandbyTest, SlowSubscriberHoldsUpOnlyItsOwnSender) {
+  latchkey::Watermark other_has;
+  standby::Options options;
+  options.logical = options.max_senders = 2;
+  options.on_arrival = [&](unsigned index, wal::Bytes) {
+    if (index == 0) other_has.wait(log.records.size());
+    if (index == 1) other_has.advance(other_has.value() + 1);
+  };
+  const absl::StatusOr<standby::Report> report = run_standby(*wal::Log::open(dir.path()), options);
+  ASSERT_TRUE(report.ok()) << report.status();
+  EXPECT_EQ(report->subscribers[0].tally.records, log.records.size());
+}
+
+TEST_F(StandbyTest, SubscriberThatGetsOtherRecordsFailsTheRun) {
+  LogBuilder other;  // Sound, and alike in all but the pages.
+  log = {};
+  for (std::uint32_t i = 0; i < 100'000; ++i) {
+    log.add_page_change(1);
+    other.add_page_change(i < 99'999 ? 1 : 2);
+  }
+  const TempDir changing;
+  log.write(changing.path());
+  latchkey::Watermark other_has;
+  standby::Options options;
+  options.logical = options.max_senders = 2;
+  options.on_arrival = [&, changed = false](unsigned index, wal::Bytes) mutable {
+    if (index == 1) other_has.advance(other_has.value() + 1);
+    if (index == 1 || std::exchange(changed, true)) return;
+    other_has.wait(log.records.size());
+    other.write(changing.path(), log.end() - log.end() % LogBuilder::kSegment);
+  };
+  EXPECT_THAT(run_standby(*wal::Log::open(changing.path()), options).status().ToString(),
+              HasSubstr("subscriber 0 got 100000 records with checksum"));
+}
+
+TEST_F(StandbyTest, ReaderNoticesAPageThatIsBehind) {
+  const wal::Log opened = *wal::Log::open(dir.path());
+  const standby::Options options;
+  const auto shared = std::make_unique<standby::Shared>();
+  shared->flushed.advance(opened.end);
+  shared->replayed.advance(opened.end);
+  standby::PageTable pages;
+  pages.note({LogBuilder::kRelation, 0, 0}, log.records[0]);
+  std::uint64_t checks = 0;
+  EXPECT_THAT(run_reader({opened, options, *shared, nullptr, {}}, 0, pages, checks).ToString(),
+              HasSubstr("did not see the record at " + wal::format_lsn(log.records[0])));
+}
+
+TEST_F(StandbyTest, MirrorCopiesTheLogAndOverwritesNone) {
+  const TempDir parent;
+  const Arguments flags = {"--physical=2", "--mirror", parent / "a copy"};
+  replay(dir.path(), flags).output();
+  EXPECT_THAT(replay(dir.path(), flags).err, HasSubstr("already holds a log"));
+  ASSERT_EQ(segments_in(parent / "a copy"), segments_in(dir.path()));
+  for (const std::string& name : segments_in(dir.path())) {
+    EXPECT_TRUE(read_file(parent / "a copy" / name) == read_file(dir / name)) << name;
+  }
+}
+
+TEST_F(StandbyTest, UnknownRestorePointIsAnError) {
+  const Outcome outcome = replay(dir.path(), {"--until=it", "--logical=1"});
+  EXPECT_EQ(outcome.status, 1);
+  EXPECT_THAT(outcome.err, HasSubstr("no restore point named 'it'"));
+}
+
+TEST_F(StandbyTest, TableAndHelpAreForPeople) {
+  const Outcome table = run({replay_demo(), "replay", dir.path()});
+  EXPECT_THAT(table.output(), testing::ContainsRegex("Generic +20000\n"));
+  EXPECT_EQ(table.err, "");
+  EXPECT_THAT(run({replay_demo(), "replay", "--help"}).output(), HasSubstr("--until=RESTORE_POINT"));
+}
+
+TEST_F(StandbyTest, BadFlagsAreRefused) {
+  const std::vector<std::pair<Arguments, std::string>> cases = {
+      {{"--records=1"}, "replay has no flag --records"},
+      {{"--logical=-1"}, "'-1' is not a valid value for --logical"},
+      {{"--logical"}, "--logical needs a value"},
+      {{"--logical=4294967295", "--physical=2"}, "at most 1000"},
+      {{"--readers=201"}, "at most 200"},
+      {{"--logical=3", "--max_senders=2"}, "too few for 3"},
+      {{"--wakeup=loud"}, "one of watermark, cv"},
+      {{"--mirror=copy"}, "needs --physical"},
+      {{"--liveness=pipe"}, "needs --processes"},
+      {{"another"}, "one folder"}};
+  for (const auto& [flags, message] : cases) {
+    const Outcome outcome = replay(dir.path(), flags);
+    EXPECT_EQ(outcome.status, 2) << message;
+    EXPECT_THAT(outcome.err, HasSubstr(message));
+  }
+}
+
+}  // namespace
+}  // namespace demo::test
