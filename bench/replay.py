@@ -92,7 +92,7 @@ class Bench:
         pg("pg_ctl", "-D", "data", "-w", "-l", "log", "start")
         try:
             pg("psql", *connection, "-Xqc", "CREATE TABLE t (n int)")
-            pg("pgbench", *connection, "-n", "-c16", f"-t{max(1, self.records // 16000)}", "-f", "insert.sql")
+            pg("pgbench", *connection, "-n", "-c16", f"-t{max(1, self.records // 16000)}", "-f", "insert.sql", "postgres")
         finally:
             pg("pg_ctl", "-D", "data", "-w", "-m", "fast", "stop")
         os.sync()

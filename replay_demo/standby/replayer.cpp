@@ -1,4 +1,5 @@
 // The replayer follows the flushed position, notes each record's pages, and publishes after every record.
+#include <concepts>
 #include <ctime>
 #include <deque>
 #include <numeric>
@@ -40,8 +41,7 @@ class Replayer {
     const double cpu_began = seconds_on(CLOCK_THREAD_CPUTIME_ID);
     while (more) {
       files_.feed(reader_, flushed.position());
-      more = with_wakeup(context_.options.wakeup, [this](auto way) { return replay_input(way); }) &&
-             flushed.wait(reader_.position() + 1);
+      more = replay_input() && flushed.wait(reader_.position() + 1);
     }
     report_.seconds = seconds_on(CLOCK_MONOTONIC) - began;
     report_.cpu_seconds = seconds_on(CLOCK_THREAD_CPUTIME_ID) - cpu_began;
@@ -54,15 +54,29 @@ class Replayer {
   }
 
  private:
-  // Returns whether to go on. Compiled once for each way of waking, so that each costs only what it must.
-  template <class Way>
-  bool replay_input(Way) {
+  // Returns whether to go on.
+  bool replay_input() {
+    return with_wakeup(context_, [this](auto way) {
+      if (liveness_ == Liveness::kNone) return replay_input(way, [] { return true; });
+      if (liveness_ == Liveness::kPeer)
+        return replay_input(way, [peer = *context_.supervisor] { return peer.alive(); });
+      return replay_input(way, [this] {
+        char byte;
+        return (liveness_ == Liveness::kPipe32 && report_.tally.records % 32 != 0) ||
+               ::read(lifeline_, &byte, 1) != 0;
+      });
+    });
+  }
+
+  // Compiled apart for each way of waking and of looking, so that each costs only what it must.
+  [[gnu::noinline]] bool replay_input(const WayOfWaking auto way,
+                                      const std::predicate auto supervisor_lives) {
     while (const wal::Record* record = reader_.next()) {
       for (const wal::Block& block : record->blocks()) pages_.note(block, record->end);
       ++report_.by_rmgr[static_cast<std::uint8_t>(record->header().rmgr)];
       report_.tally.add(*record);
 
-      Way::publish(context_, record->end);
+      way.publish(record->end);
 
       if (record->is_restore_point(context_.options.until)) {
         shared_.reached_restore_point = true;
@@ -71,14 +85,6 @@ class Replayer {
       if (!supervisor_lives()) return false;
     }
     return reader_.fault() == wal::Fault::kNone;
-  }
-
-  bool supervisor_lives() const {
-    if (liveness_ == Liveness::kPeer) return context_.supervisor->alive();
-    if (liveness_ == Liveness::kNone || (liveness_ == Liveness::kPipe32 && report_.tally.records % 32 != 0))
-      return true;
-    char byte;
-    return ::read(lifeline_, &byte, 1) != 0;
   }
 
   const Context& context_;

@@ -32,31 +32,40 @@ auto with_queue(const Context& context, Body body) {
   });
 }
 
+template <class Way>
+concept WayOfWaking = requires(const Way way, Lsn lsn) { way.publish(lsn); };
+
 // Wakes only those whose target has been reached.
 struct ByWatermark {
-  static void publish(const Context& context, Lsn lsn) { context.shared.replayed.advance_exclusive(lsn); }
+  Shared& shared;
+
+  void publish(Lsn lsn) const { shared.replayed.advance_exclusive(lsn); }
 };
 
 // Baseline: the store alone. Followers sleep until replay ends.
 struct ByNothing {
-  static void publish(const Context& context, Lsn lsn) {
-    context.shared.replayed_value.store(lsn, std::memory_order_release);
-  }
+  Shared& shared;
+
+  void publish(Lsn lsn) const { shared.replayed_value.store(lsn, std::memory_order_release); }
 };
 
 // Wakes every follower, which then looks for itself.
 struct ByCv {
-  static void publish(const Context& context, Lsn lsn) {
-    ByNothing::publish(context, lsn);
-    context.shared.replayed_cv.notify_all();
+  Shared& shared;
+
+  void publish(Lsn lsn) const {
+    shared.replayed_value.store(lsn, std::memory_order_release);
+    shared.replayed_cv.notify_all();
   }
 };
 
 // Baseline: a condition variable like PostgreSQL's, which takes its lock even when nobody waits.
 struct ByLockedCv {
-  static void publish(const Context& context, Lsn lsn) {
-    ByNothing::publish(context, lsn);
+  const Context& context;
+
+  void publish(Lsn lsn) const {
     Shared& shared = context.shared;
+    shared.replayed_value.store(lsn, std::memory_order_release);
     // Bounded, since the woken may queue again as fast as they are taken off.
     for (unsigned left = kMaxSlots; left > 0; --left) {
       const auto next =
@@ -69,8 +78,10 @@ struct ByLockedCv {
 
 // Baseline: what PostgreSQL did before that, a lock for every slot whether or not it is in use.
 struct ByScan {
-  static void publish(const Context& context, Lsn lsn) {
-    ByNothing::publish(context, lsn);
+  const Context& context;
+
+  void publish(Lsn lsn) const {
+    context.shared.replayed_value.store(lsn, std::memory_order_release);
     for (Slot& slot :
          std::span(context.shared.slots).first(context.options.max_senders + context.options.readers)) {
       if (with_lock(context, slot.lock, [&](bool) { return slot.follows_replay; })) slot.wake.set();
@@ -79,20 +90,20 @@ struct ByScan {
 };
 
 template <class Body>
-auto with_wakeup(Wakeup wakeup, Body body) {
-  switch (wakeup) {
+auto with_wakeup(const Context& context, Body body) {
+  switch (context.options.wakeup) {
     case Wakeup::kWatermark:
-      return body(ByWatermark{});
+      return body(ByWatermark{context.shared});
     case Wakeup::kCv:
-      return body(ByCv{});
+      return body(ByCv{context.shared});
     case Wakeup::kLockedCv:
-      return body(ByLockedCv{});
+      return body(ByLockedCv{context});
     case Wakeup::kScan:
-      return body(ByScan{});
+      return body(ByScan{context});
     case Wakeup::kNone:
       break;
   }
-  return body(ByNothing{});
+  return body(ByNothing{context.shared});
 }
 
 inline Lsn replayed_position(const Context& context) {

@@ -159,9 +159,11 @@ class EndFinder {
     Lsn last_written = log_.end = log_.start;
     for (const Lsn segment : segments | std::views::reverse) {
       if (is_recycled(segment)) continue;
-      for (Lsn page = segment + log_.identity.segment_size; page > segment;) {
-        page -= kPageSize;
-        if (!is_current(page)) continue;
+      std::vector<Lsn> pages;  // Found front to back, which lets the kernel read ahead.
+      for (Lsn page = segment; page < segment + log_.identity.segment_size; page += kPageSize) {
+        if (log_.identity.matches(header_bytes(page), page)) pages.push_back(page);
+      }
+      for (const Lsn page : pages | std::views::reverse) {
         last_written = std::max(last_written, segment);
         if (search_page(page)) return last_written;
       }
@@ -172,7 +174,6 @@ class EndFinder {
  private:
   Bytes header_bytes(Lsn page) { return files_.read(page, page + sizeof(LongPageHeader)); }
   PageHeader header(Lsn page) { return load<PageHeader>(header_bytes(page).data()); }
-  bool is_current(Lsn page) { return log_.identity.matches(header_bytes(page), page); }
 
   // Saves looking at every page of a file that was renamed for later use.
   bool is_recycled(Lsn segment) {
