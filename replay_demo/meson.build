@@ -12,7 +12,14 @@ foreach name : [
   'liburcu-cds',
   'nlohmann_json',
 ]
-  demo_deps += dependency(name, required: get_option('demo'), disabler: true, include_type: 'system')
+  demo_deps += dependency(
+    name,
+    # Abseil is dozens of shared objects, and mapping them is most of what a sender's fork and exit cost.
+    static: name.startswith('absl_'),
+    required: get_option('demo'),
+    disabler: true,
+    include_type: 'system',
+  )
 endforeach
 if host_machine.cpu_family() == 'x86_64'
   demo_deps += declare_dependency(compile_args: '-msse4.2')  # For the CRC instruction.
