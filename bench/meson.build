@@ -1,0 +1,1 @@
+executable('plain_write', 'plain_write.cpp', dependencies: demo_dep)

@@ -22,7 +22,7 @@ namespace {
 
 using Arguments = std::span<const std::string_view>;
 
-std::vector<Command> all_commands() { return {replay_command(), generate_command()}; }
+std::vector<Command> all_commands() { return {replay_command(), generate_command(), run_command()}; }
 
 std::string_view flag_name(std::string_view text) { return text.substr(0, text.find('=')); }
 

@@ -29,6 +29,8 @@ endif
 demo_lib = static_library(
   'demo',
   files(
+    'insert/client.cpp',
+    'insert/primary.cpp',
     'insert/record.cpp',
     'os/worker.cpp',
     'standby/follower.cpp',
@@ -54,6 +56,7 @@ replay_demo = executable(
   'replay_demo',
   files(
     'insert/generate.cpp',
+    'insert/run.cpp',
     'main.cpp',
     'standby/replay.cpp',
     'standby/report.cpp',

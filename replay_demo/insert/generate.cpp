@@ -1,69 +1,44 @@
-// replay_demo generate: writes a log.
+// The `generate` command: writes a log with many clients.
 #include <iostream>
 #include <nlohmann/json.hpp>
-#include <random>
 
 #include "absl/flags/flag.h"
-#include "command.hpp"
-#include "insert/geometry.hpp"
-#include "insert/record.hpp"
+#include "insert/generate.hpp"
+#include "os/interrupt.hpp"
 #include "status.hpp"
-#include "wal/segment_writer.hpp"
 
-ABSL_FLAG(std::uint64_t, records, 1'000'000, "Records to insert");
-ABSL_FLAG(std::uint32_t, size, 1, "Bytes of payload in each");
+ABSL_FLAG(std::uint64_t, records, 1'000'000, "Records to insert, by all clients together");
+ABSL_FLAG(std::uint64_t, size, 1, "Bytes of payload in each record");
 ABSL_FLAG(std::uint32_t, pages, 0, "Write Generic records that each touch one of N pages, not messages");
+ABSL_FLAG(unsigned, clients, 1, "Clients that insert at once");
+ABSL_FLAG(bool, commit, false, "Have each record wait until fdatasync has made it durable");
+ABSL_FLAG(bool, print_commits, false, "With --commit, print each record's number once it is durable");
+ABSL_FLAG(std::string, page_init, "lockfree",
+          "How WAL pages are prepared: lockfree, or the baseline: locked");
 ABSL_FLAG(std::uint32_t, segment_mb, 16, "Size of a segment file in MiB: a power of two up to 1024");
+ABSL_FLAG(std::uint64_t, switch_every, 0, "Switch to a new segment after every N records");
+ABSL_FLAG(std::uint64_t, checkpoint_every, 0, "Insert a checkpoint's redo point after every N records");
+ABSL_FLAG(std::uint64_t, restore_point_every, 0, "Insert restore points after_N, after_2N and so on");
 
 namespace demo {
 namespace {
 
-using namespace insert;
-
 absl::Status generate(const std::filesystem::path& dir) {
-  const std::uint64_t records = absl::GetFlag(FLAGS_records);
-  const std::uint32_t pages = absl::GetFlag(FLAGS_pages);
-  if (absl::GetFlag(FLAGS_size) > Record::kMaxPageChangeSize) {
-    return absl::InvalidArgumentError("--size is past PostgreSQL's limit of 1020 MiB for a record");
-  }
-  const std::uint64_t segment_size = std::uint64_t{absl::GetFlag(FLAGS_segment_mb)} << 20;
-  if (!wal::is_segment_size(segment_size)) return absl::InvalidArgumentError("bad --segment_mb");
-  const std::vector payload(absl::GetFlag(FLAGS_size), std::byte{'a'});
-  const Geometry geometry = {static_cast<std::uint32_t>(segment_size), std::random_device()()};
-  wal::SegmentWriter writer(dir, geometry.segment_size, false);
-  RETURN_IF_ERROR(writer.prepare_folder());
+  const absl::StatusOr<insert::Workload> workload = workload_from_flags();
+  RETURN_IF_ERROR(workload.status());
+  const Fd interrupt = catch_interrupts();
+  insert::Primary primary(dir, *workload);
+  RETURN_IF_ERROR(primary.open());
+  const absl::StatusOr<insert::Report> report = primary.run(interrupt.get());
+  RETURN_IF_ERROR(report.status());
 
-  Lsn written = geometry.first_page();
-  std::vector<std::byte> buffer;
-  const auto end = [&] { return written + buffer.size(); };
-  const auto put = [&](Bytes bytes) { buffer.insert(buffer.end(), bytes.begin(), bytes.end()); };
-  const auto put_header = [&](std::uint32_t remaining) {
-    const wal::LongPageHeader header = geometry.header(end(), remaining);
-    put(std::as_bytes(std::span(&header, 1)).first(geometry.header_size(end())));
-  };
-  put_header(0);
-  Lsn previous = 0;
-  for (std::uint64_t number = 0; number < records; ++number) {
-    Record record = pages > 0 ? Record::page_change(number % pages, 0, payload) : Record::message(payload);
-    record.stamp(number);
-    record.link(std::exchange(previous, end()), record.body_crc());
-    std::uint32_t remaining = record.size();
-    const std::byte zeros[8] = {};
-    for (Bytes bytes : {record.head(), record.rest(), Bytes(zeros, -remaining % 8)}) {
-      while (!bytes.empty()) {
-        const std::uint32_t count = std::min(bytes.size(), left_on_page(end()));
-        put(bytes.first(count));
-        bytes = bytes.subspan(count);
-        remaining -= std::min(remaining, count);
-        if (end() % kPageSize == 0) put_header(remaining);
-      }
-    }
-    if (buffer.size() < 1 << 18) continue;
-    RETURN_IF_ERROR(writer.write(kTimeline, std::exchange(written, end()), buffer));
-    buffer.clear();
+  if (absl::GetFlag(FLAGS_json)) {
+    std::cout << report_json(*report) << '\n';
+  } else {
+    std::cout << absl::StrFormat("%-20s %12d\n%-20s %12s\n%-20s %12.3f\n", "records", report->records,
+                                 "end LSN", wal::format_lsn(report->end), "seconds", report->seconds)
+              << throughput_table(*report);
   }
-  RETURN_IF_ERROR(writer.write(kTimeline, written, buffer));
-  std::cout << nlohmann::json{{"records", records}, {"end_lsn", wal::format_lsn(end())}} << '\n';
   return absl::OkStatus();
 }
 
@@ -71,9 +46,54 @@ absl::Status generate(const std::filesystem::path& dir) {
 
 Command generate_command() {
   return {"generate",
-          "Writes a new PostgreSQL 15 log of logical messages.",
-          {"records=N", "size=BYTES", "pages=N", "segment_mb=N", "json"},
+          "Writes a new PostgreSQL 15 log into DIR, with clients that insert logical messages at once.",
+          {"records=N", "size=BYTES", "pages=N", "clients=N", "commit", "print_commits", "page_init=WAY",
+           "segment_mb=N", "switch_every=N", "checkpoint_every=N", "restore_point_every=N", "json"},
           generate};
+}
+
+absl::StatusOr<insert::Workload> workload_from_flags() {
+  using insert::Record;
+  const std::uint64_t size = absl::GetFlag(FLAGS_size);
+  const std::uint64_t segment_size = std::uint64_t{absl::GetFlag(FLAGS_segment_mb)} << 20;
+  insert::Workload workload = {.records = absl::GetFlag(FLAGS_records),
+                               .clients = absl::GetFlag(FLAGS_clients),
+                               .size = static_cast<std::uint32_t>(size),
+                               .pages = absl::GetFlag(FLAGS_pages),
+                               .segment_size = static_cast<std::uint32_t>(segment_size),
+                               .commit = absl::GetFlag(FLAGS_commit),
+                               .print_commits = absl::GetFlag(FLAGS_print_commits),
+                               .switch_every = absl::GetFlag(FLAGS_switch_every),
+                               .checkpoint_every = absl::GetFlag(FLAGS_checkpoint_every),
+                               .restore_point_every = absl::GetFlag(FLAGS_restore_point_every)};
+  RETURN_IF_ERROR(choose(FLAGS_page_init, {"lockfree", "locked"}, workload.page_init));
+
+  const std::uint32_t max_size = workload.pages > 0 ? Record::kMaxPageChangeSize : Record::kMaxMessageSize;
+  RETURN_IF_ERROR(
+      require(size <= max_size,
+              absl::StrFormat("--size is at most %d: PostgreSQL limits a record to 1020 MiB", max_size)));
+  RETURN_IF_ERROR(require(size < 1024 || workload.records <= insert::Tail::kLimit / size, insert::kTooLong));
+  RETURN_IF_ERROR(require(workload.clients >= 1 && workload.clients <= insert::kMaxClients,
+                          absl::StrFormat("--clients must be from 1 to %d", insert::kMaxClients)));
+  RETURN_IF_ERROR(
+      require(wal::is_segment_size(segment_size), "--segment_mb must be a power of two up to 1024"));
+  RETURN_IF_ERROR(require(workload.commit || !workload.print_commits, "--print_commits needs --commit"));
+  return workload;
+}
+
+nlohmann::ordered_json report_json(const insert::Report& report) {
+  return {{"records", report.records},
+          {"bytes", report.bytes},
+          {"flushes", report.flushes},
+          {"end_lsn", wal::format_lsn(report.end)},
+          {"seconds", report.seconds},
+          {"records_per_second", static_cast<double>(report.records) / report.seconds}};
+}
+
+std::string throughput_table(const insert::Report& report) {
+  return absl::StrFormat("%-20s %12d\n%-20s %12.0f\n%-20s %12.1f\n", "flushes", report.flushes,
+                         "records a second", static_cast<double>(report.records) / report.seconds,
+                         "MB a second", static_cast<double>(report.bytes) / 1e6 / report.seconds);
 }
 
 }  // namespace demo

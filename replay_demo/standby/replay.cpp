@@ -1,11 +1,9 @@
 #include "standby/replay.hpp"
 
-#include <algorithm>
 #include <iostream>
 #include <nlohmann/json.hpp>
 
 #include "absl/flags/flag.h"
-#include "absl/strings/str_join.h"
 #include "os/interrupt.hpp"
 #include "status.hpp"
 
@@ -24,24 +22,6 @@ ABSL_FLAG(std::string, liveness, "peer",
 
 namespace demo {
 namespace {
-
-// `names` are in the order of the enumerators.
-template <class Enum>
-absl::Status choose(const absl::Flag<std::string>& flag, const std::vector<std::string>& names,
-                    Enum& choice) {
-  const auto found = std::ranges::find(names, absl::GetFlag(flag));
-  if (found == names.end()) {
-    return absl::InvalidArgumentError(absl::StrFormat("--%s must be one of %s, not '%s'",
-                                                      absl::GetFlagReflectionHandle(flag).Name(),
-                                                      absl::StrJoin(names, ", "), absl::GetFlag(flag)));
-  }
-  choice = static_cast<Enum>(found - names.begin());
-  return absl::OkStatus();
-}
-
-absl::Status require(bool holds, const std::string& rule) {
-  return holds ? absl::OkStatus() : absl::InvalidArgumentError(rule);
-}
 
 absl::Status replay(const std::filesystem::path& dir) {
   absl::StatusOr<standby::Options> options = standby_options();

@@ -35,3 +35,14 @@ foreach version : ['16', '17', '18']
     timeout: 900,
   )
 endforeach
+
+failing_disk = shared_module('failing_disk', 'failing_disk.cpp', override_options: ['b_sanitize=none'])
+test(
+  'insert',
+  executable('insert_test', 'arithmetic_test.cpp', 'insert_test.cpp', dependencies: [demo_test_deps, rapidcheck_dep]),
+  env: demo_test_env + {'FAILING_DISK': failing_disk.full_path(), 'RC_PARAMS': 'seed=1 max_success=2000'},
+  depends: [replay_demo, failing_disk],
+  protocol: 'gtest',
+  suite: 'demo',
+  timeout: 300,
+)

@@ -1,0 +1,44 @@
+// Preloaded into replay_demo, this makes a call go wrong and lets all others through. $DISK_FAULT is
+// "full N" or "stall N" for a pwrite at offset N, or "sync N" for the Nth fdatasync. It says so on standard
+// output, in line with the commits that are printed there. With "slow", every fdatasync takes 2 ms longer.
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <cstdlib>
+#include <string_view>
+
+namespace {
+
+std::string_view fault() {
+  const char* text = std::getenv("DISK_FAULT");
+  return text != nullptr ? text : "";
+}
+
+bool strikes(std::string_view kind, long number) {
+  if (!fault().starts_with(kind) || std::atol(&fault()[kind.size()]) != number) return false;
+  return ::write(STDOUT_FILENO, "fault\n", 6) > 0;
+}
+
+}  // namespace
+
+extern "C" ssize_t pwrite64(int file, const void* bytes, size_t size, off64_t offset) {
+  if (strikes("full", offset)) {
+    errno = ENOSPC;
+    return -1;
+  }
+  if (strikes("stall", offset)) {
+    for (;;) ::pause();
+  }
+  return ::syscall(SYS_pwrite64, file, bytes, size, offset);
+}
+
+extern "C" int fdatasync(int file) {
+  static long calls = 0;
+  if (strikes("sync", ++calls)) {
+    errno = EIO;
+    return -1;
+  }
+  if (fault() == "slow") ::usleep(2000);
+  return static_cast<int>(::syscall(SYS_fdatasync, file));
+}
