@@ -77,7 +77,7 @@ class Membership final : public Members, public std::enable_shared_from_this<Mem
     refusal_ = std::move(refusal);
     table_.self = member_of(ticket_.id);
     pulse_.store(Pulse::stopped, std::memory_order_relaxed);
-    if (table_.self != 0) seat(ticket_.id)->settle_in();
+    if (table_.self != 0) mapping_.seats()[seat_of(ticket_.id)].settle_in();
   }
 
   // The seat lock is kept until the end, since a thread may still hold the pulse.
