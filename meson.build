@@ -21,6 +21,8 @@ if meson.is_subproject()
   subdir_done()
 endif
 
+subdir('packaging')
+
 gtest_dep = dependency('gtest_main', required: get_option('tests'), disabler: true)
 gmock_dep = dependency('gmock', required: get_option('tests'), disabler: true)
 rapidcheck_dep = meson.get_compiler('cpp').find_library(
@@ -32,5 +34,6 @@ rapidcheck_dep = meson.get_compiler('cpp').find_library(
 benchmark_dep = dependency('benchmark', required: get_option('bench'), disabler: true)
 
 subdir('replay_demo')
+subdir('examples')
 subdir('tests')
 subdir('bench')

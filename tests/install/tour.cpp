@@ -1,0 +1,117 @@
+// Uses every public template once, so that the compiler has its say on each.
+#include <latchkey/latchkey.hpp>
+
+#include <err.h>
+
+#include <array>
+#include <mutex>
+#include <source_location>
+
+namespace {
+
+using namespace std::chrono_literals;
+
+void check(bool holds, std::source_location where = std::source_location::current()) {
+  if (!holds) errx(1, "the check at line %u failed", where.line());
+}
+
+constexpr std::chrono::steady_clock::time_point kPast;
+bool never() { return false; }
+
+struct Shared {
+  latchkey::SpinLock lock;
+  latchkey::Latch latch;
+  latchkey::ConditionVariable cv;
+  latchkey::Watermark mark;
+};
+
+void use_spin_lock(latchkey::SpinLock& lock) {
+  const latchkey::SpinLockGuard guard(lock);
+  check(!lock.try_lock() && !lock.try_lock_for(1us) && !lock.try_lock_until(kPast));
+}
+
+void use_proc_list() {
+  std::array<latchkey::ProcLink, 4> links{};
+  latchkey::ProcList list;
+  list.push_back(links, 1);
+  list.push_front(links, 2);
+  check(list.contains(links, 1) && list.next(links, 2) == 1U);
+  list.remove(links, 2);
+  check(list.pop_back(links) == 1U && !list.pop_front(links));
+}
+
+void use_latch(latchkey::Latch& latch, const std::stop_token& stopped) {
+  check(!latch.wait_for(0.5ms) && !latch.wait_until(std::chrono::system_clock::now()) &&
+        !latch.wait(stopped));
+  latch.set();
+  latch.wait();
+  latch.reset();
+}
+
+void use_condition_variable(latchkey::ConditionVariable& cv, const std::stop_token& stopped) {
+  cv.notify_one();
+  cv.notify_all();
+  cv.wait([] { return true; });
+  check(!cv.wait_for(1us, never) && !cv.wait_until(kPast, never) && !cv.wait(stopped, never));
+  check(!cv.wait_for(stopped, 1h, never) && !cv.wait_until(stopped, kPast, never));
+
+  std::mutex mutex;
+  std::unique_lock lock(mutex);
+  cv.wait(lock, [] { return true; });
+  check(cv.wait_for(lock, 0s) == std::cv_status::timeout &&
+        cv.wait_until(lock, kPast) == std::cv_status::timeout);
+  check(!cv.wait_for(lock, 1us, never) && !cv.wait_until(lock, kPast, never) &&
+        !cv.wait(lock, stopped, never));
+  check(!cv.wait_for(lock, stopped, 1h, never) && !cv.wait_until(lock, stopped, kPast, never));
+}
+
+void use_watermark(latchkey::Watermark& mark, const std::stop_token& stopped) {
+  mark.advance(1);
+  mark.advance_exclusive(2);
+  check(mark.wait(2) && !mark.wait_for(1us, 3) && !mark.wait_until(kPast, 3) && !mark.wait(stopped, 3));
+  check(!mark.wait_for(stopped, 1h, 3) && !mark.wait_until(stopped, kPast, 3));
+}
+
+void use_several(Shared& shared, const std::stop_token& stopped) {
+  check(latchkey::wait_any(shared.latch, shared.cv.when(never), stopped) == 2);
+  check(!latchkey::wait_any_for(1us, shared.latch) && !latchkey::wait_any_until(kPast, shared.latch));
+
+  latchkey::WaitSet set;
+  latchkey::WaitSet inner;
+  set.add(shared.latch, 0);
+  set.add(shared.cv.when(never), 1);
+  set.modify(set.add(inner.native_handle(), latchkey::Io::none, 2), latchkey::Io::readable);
+  const latchkey::Source position = set.add(shared.mark.at_least(3), 3);
+  check(set.wait_for(1us).empty() && set.wait_until(kPast).empty() && set.arm() && set.poll().empty());
+  set.modify(position, shared.mark.at_least(2));
+  set.pause(position);
+  set.resume(position);
+  for (const latchkey::Event& event : set.wait()) set.remove(event.source);
+}
+
+void use_region(const latchkey::Region<Shared>& region) {
+  using Region = latchkey::Region<Shared>;
+  check(!region.lock(region->lock).owner_died() && region.creator() == region.self() &&
+        region.self().alive());
+  check(!latchkey::wait_any_for(1us, region.self().exited(), region.membership_changed()));
+  check(latchkey::waiters().empty() && region.waiters().empty() && latchkey::inspect(region.path()).empty());
+  const Region second = Region::open(region.path());
+  const Region third = Region::open_or_create(region.path());
+  check(region.peers().size() == 3);
+}
+
+}  // namespace
+
+int main() {
+  const latchkey::WaitLabel label("the tour");
+  std::stop_source stop;
+  stop.request_stop();
+  const auto region = latchkey::Region<Shared>::anonymous({.extra_bytes = 1, .fill = [](Shared&) {}});
+  use_spin_lock(region->lock);
+  use_proc_list();
+  use_latch(region->latch, stop.get_token());
+  use_condition_variable(region->cv, stop.get_token());
+  use_watermark(region->mark, stop.get_token());
+  use_several(*region, stop.get_token());
+  use_region(region);
+}
