@@ -13,3 +13,8 @@ test_support_dep = declare_dependency(
     dependencies: test_support_deps,
   ),
 )
+
+test_channel_dep = declare_dependency(
+  dependencies: test_support_dep,
+  link_with: static_library('test_channel', 'channel.cpp', dependencies: test_support_dep),
+)

@@ -16,8 +16,6 @@
 
 #include "support/watchdog.hpp"
 
-extern "C" [[gnu::weak]] void __sanitizer_print_stack_trace();  // NOLINT(bugprone-reserved-*, readability-*)
-
 namespace latchkey::test {
 namespace {
 
@@ -83,7 +81,7 @@ void await(sem_t& semaphore) {
 
 }  // namespace
 
-bool can_step() { return kHasTrapFlag && __sanitizer_print_stack_trace == nullptr; }
+bool can_step() { return kHasTrapFlag && !sanitized(); }
 
 void Interruption::run(const std::function<void()>& call, const std::function<void()>& handler) {
   stepper = {.steps_left = step_, .handler = &handler};

@@ -63,6 +63,11 @@ bool is_asleep(pid_t thread) {
          (std::ranges::count(kFutex, call) != 0 && (operation & FUTEX_CMD_MASK) == FUTEX_WAIT_BITSET);
 }
 
+bool is_blocked(pid_t thread) {
+  long call = -1;
+  return open_fact(thread, "syscall") >> call && call >= 0;
+}
+
 long times_blocked(pid_t thread) {
   std::ifstream status = open_fact(thread, "status");
   for (std::string word; status >> word;) {

@@ -21,6 +21,8 @@ bool is_asleep(pid_t thread);
 inline void await_asleep(pid_t thread) {
   poll_until([thread] { return is_asleep(thread); });
 }
+// Whether it is blocked in any system call.
+bool is_blocked(pid_t thread);
 // How often it has blocked. A sleeper that was woken in vain has blocked once more.
 long times_blocked(pid_t thread);
 

@@ -22,4 +22,7 @@ unsigned seed();
 // Whether LATCHKEY_LONG is set, as it is in the suite `long`. A test may then take its time.
 bool long_run();
 
+// Whether this program was built with a sanitizer.
+bool sanitized();
+
 }  // namespace latchkey::test

@@ -1,0 +1,24 @@
+unit = executable(
+  'unit',
+  files(
+    'condition_variable_test.cpp',
+    'latch_test.cpp',
+    'notify_test.cpp',
+    'proc_list_test.cpp',
+    'process_test.cpp',
+    'refusal_test.cpp',
+    'shims.cpp',
+    'spin_lock_test.cpp',
+    'time_test.cpp',
+    'wait_any_test.cpp',
+    'wait_set_test.cpp',
+    'waking_test.cpp',
+    'watermark_test.cpp',
+  ),
+  dependencies: test_channel_dep,
+  link_args: '-Wl,--wrap=_Znwm',  # See shims.cpp.
+  # The headers take longer to compile than the tests in any one file.
+  override_options: ['unity=on', 'unity_size=20', 'optimization=1'],
+)
+test('unit', unit, protocol: 'gtest', suite: 'unit', timeout: 600)
+test('unit at length', unit, protocol: 'gtest', suite: 'long', timeout: 3600, env: {'LATCHKEY_LONG': '1'})

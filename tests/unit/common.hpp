@@ -1,0 +1,120 @@
+// What all the unit tests use.
+#pragma once
+
+#include <latchkey/latchkey.hpp>
+
+#include <gtest/gtest.h>
+#include <sys/mman.h>
+
+#include <algorithm>
+#include <deque>
+#include <mutex>
+#include <vector>
+
+#include "shims.hpp"
+#include "support/channel.hpp"
+#include "support/child.hpp"
+#include "support/pipe.hpp"
+#include "support/seccomp.hpp"
+#include "support/stepping.hpp"
+#include "support/threads.hpp"
+
+namespace latchkey::test {
+
+using namespace std::chrono_literals;
+using std::chrono::steady_clock;
+using std::chrono::system_clock;
+
+// A timeout that no test reaches: the watchdog comes first.
+inline constexpr std::chrono::hours kAges{1};
+
+class Flag {
+ public:
+  void raise() { raised_.store(true, std::memory_order_release); }
+  [[nodiscard]] bool raised() const { return raised_.load(std::memory_order_acquire); }
+  [[nodiscard]] auto predicate() const {
+    return [this] { return raised(); };
+  }
+
+ private:
+  std::atomic<bool> raised_{false};
+};
+
+inline bool always() { return true; }
+inline bool never() { return false; }
+
+// A T in zeroed pages of its own, with no constructor run. Once they are unmapped, any access crashes.
+template <class T>
+auto map_zeroed(int sharing = MAP_PRIVATE) {
+  void* pages = ::mmap(nullptr, sizeof(T), PROT_READ | PROT_WRITE, sharing | MAP_ANONYMOUS, -1, 0);
+  return std::unique_ptr<T, void (*)(T*)>(static_cast<T*>(pages),
+                                          [](T* object) { ::munmap(object, sizeof(T)); });
+}
+
+template <class Error>
+testing::AssertionResult throws(std::string_view words, const std::function<void()>& action) {
+  try {
+    action();
+  } catch (const Error& error) {
+    const bool found = std::string_view(error.what()).find(words) != std::string_view::npos;
+    return testing::AssertionResult(found) << "it threw: " << error.what();
+  }
+  return testing::AssertionFailure() << "it threw nothing";
+}
+
+inline testing::AssertionResult is_misuse(std::string_view words, const std::function<void()>& action) {
+  return throws<std::logic_error>(words, action);
+}
+
+// Whether the action throws a std::system_error with these words and this code.
+inline testing::AssertionResult is_refused(std::string_view words, int code,
+                                           const std::function<void()>& action) {
+  return throws<std::system_error>(words, [&] {
+    try {
+      action();
+    } catch (const std::system_error& error) {
+      EXPECT_EQ(error.code().value(), code);
+      throw;
+    }
+  });
+}
+
+inline std::size_t slots_in_use() {
+  const auto& table = detail::Process::get().table();
+  return static_cast<std::size_t>(std::ranges::count_if(
+      table.slots.first(table.extent()),
+      [](const auto& slot) { return slot.owner.load(std::memory_order_relaxed) != 0; }));
+}
+
+using Tags = std::vector<std::uint64_t>;
+
+inline Tags tags_of(const Events& events) {
+  Tags tags;
+  for (const Event& event : events) tags.push_back(event.tag);
+  std::ranges::sort(tags);
+  return tags;
+}
+
+// Whether a sleeper is left alone while the action runs. A wake makes it runnable before the waker returns.
+inline bool sleeps_through(const Thread& sleeper, const std::function<void()>& action) {
+  if (!sleeper.falls_asleep()) return false;
+  const long before = times_blocked(sleeper.id());
+  action();
+  return sleeper.falls_asleep() && times_blocked(sleeper.id()) == before;
+}
+
+// Where membarrier is refused or turned off, sleepers wake by themselves to look again.
+inline bool sleepers_stay_asleep() {
+  return detail::Process::membarrier_allowed() && Platform::heavy_fence();
+}
+
+class EveryWay : public testing::TestWithParam<Way> {
+ protected:
+  std::unique_ptr<Channel> channel = make_channel(GetParam());
+};
+class EveryLockFreeWay : public EveryWay {};
+
+}  // namespace latchkey::test
+
+#define SKIP_WITHOUT_MEMBARRIER() \
+  if (!::latchkey::test::sleepers_stay_asleep()) GTEST_SKIP() << "membarrier is refused or turned off"
