@@ -3,6 +3,7 @@
 #pragma once
 
 #include <latchkey/detail/anchor.hpp>
+#include <latchkey/detail/on_exit.hpp>
 #include <latchkey/detail/region_registry.hpp>
 #include <latchkey/detail/table.hpp>
 
@@ -46,7 +47,13 @@ class Process {
       const int fd = seen == 0 ? made.get() : seen - 1;
       if (seen < 0 || !pooled.compare_exchange_strong(seen, -(fd + 1), std::memory_order_acquire)) continue;
       made.release();
-      return std::make_unique<Loan>(pooled, fd, table_);
+      bool lent = false;
+      const OnExit give_back([&] {
+        if (!lent) pooled.store(fd + 1, std::memory_order_release);
+      });
+      auto loan = std::make_unique<Loan>(pooled, fd, table_);
+      lent = true;
+      return loan;
     }
     refuse(EMFILE, "too many wait sets sleep in epoll");
   }
