@@ -7,6 +7,11 @@ project(
   default_options: ['cpp_std=c++20', 'warning_level=3', 'optimization=2', 'debug=false'],
 )
 
+if get_option('fuzz')
+  add_project_arguments('-fsanitize=fuzzer-no-link', language: 'cpp')
+  add_project_link_arguments('-fsanitize=fuzzer-no-link', language: 'cpp')
+endif
+
 # Each layer sees only the headers of the layers before it.
 subdir('primitives')
 subdir('waitlist')
@@ -35,5 +40,7 @@ benchmark_dep = dependency('benchmark', required: get_option('bench'), disabler:
 
 subdir('replay_demo')
 subdir('examples')
+subdir('tests/support')
+subdir('fuzz')
 subdir('tests')
 subdir('bench')

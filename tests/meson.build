@@ -1,5 +1,5 @@
-subdir('support')
 subdir('unit')
+subdir('modules')
 subdir('model')
 subdir('demo')
 subdir('install')

@@ -14,6 +14,7 @@
 #include "shims.hpp"
 #include "support/channel.hpp"
 #include "support/child.hpp"
+#include "support/membarrier.hpp"
 #include "support/pipe.hpp"
 #include "support/seccomp.hpp"
 #include "support/stepping.hpp"
@@ -103,11 +104,6 @@ inline bool sleeps_through(const Thread& sleeper, const std::function<void()>& a
   return sleeper.falls_asleep() && times_blocked(sleeper.id()) == before;
 }
 
-// Where membarrier is refused or turned off, sleepers wake by themselves to look again.
-inline bool sleepers_stay_asleep() {
-  return detail::Process::membarrier_allowed() && Platform::heavy_fence();
-}
-
 class EveryWay : public testing::TestWithParam<Way> {
  protected:
   std::unique_ptr<Channel> channel = make_channel(GetParam());
@@ -115,6 +111,3 @@ class EveryWay : public testing::TestWithParam<Way> {
 class EveryLockFreeWay : public EveryWay {};
 
 }  // namespace latchkey::test
-
-#define SKIP_WITHOUT_MEMBARRIER() \
-  if (!::latchkey::test::sleepers_stay_asleep()) GTEST_SKIP() << "membarrier is refused or turned off"

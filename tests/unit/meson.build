@@ -21,4 +21,12 @@ unit = executable(
   override_options: ['unity=on', 'unity_size=20', 'optimization=1'],
 )
 test('unit', unit, protocol: 'gtest', suite: 'unit', timeout: 600)
-test('unit at length', unit, protocol: 'gtest', suite: 'long', timeout: 3600, env: {'LATCHKEY_LONG': '1'})
+test('unit_at_length', unit, protocol: 'gtest', suite: 'long', timeout: 3600, env: {'LATCHKEY_LONG': '1'})
+
+properties = executable(
+  'properties',
+  'properties_test.cpp',
+  dependencies: [script_dep, rapidcheck_dep],
+  override_options: ['optimization=0'],
+)
+test('properties', properties, protocol: 'gtest', suite: 'unit', timeout: 600)

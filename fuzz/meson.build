@@ -1,0 +1,27 @@
+script_dep = declare_dependency(
+  include_directories: '.',
+  dependencies: test_support_dep,
+  link_with: static_library(
+    'scripts',
+    files('condition_variable.cpp', 'proc_list.cpp', 'wait_set.cpp', 'watermark.cpp'),
+    dependencies: test_support_dep,
+    override_options: ['unity=on', 'optimization=1'],
+  ),
+)
+
+if not get_option('fuzz')
+  subdir_done()
+endif
+
+fuzzers = {
+  'wal_reader': {'sources': files('wal_reader_fuzzer.cpp'), 'dependencies': demo_dep},
+}
+foreach name : ['condition_variable', 'proc_list', 'wait_set', 'watermark']
+  fuzzers += {
+    name: {'sources': files('script_fuzzer.cpp'), 'dependencies': script_dep, 'cpp_args': '-DLATCHKEY_PLAY=play_' + name},
+  }
+endforeach
+
+foreach name, parts : fuzzers
+  executable(name + '_fuzzer', kwargs: parts, link_args: '-fsanitize=fuzzer')
+endforeach

@@ -1,0 +1,3 @@
+#include <latchkey/latch.hpp>
+
+extern "C" void set_latch(latchkey::Latch* latch) { latch->set(); }

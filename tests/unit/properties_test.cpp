@@ -1,0 +1,93 @@
+// Random inputs against plain models. A failure prints the seed.
+#include <latchkey/detail/target_tree.hpp>
+
+#include <gtest/gtest.h>
+#include <rapidcheck.h>
+
+#include <set>
+
+#include "script.hpp"
+#include "support/watchdog.hpp"
+
+namespace latchkey::test {
+namespace {
+
+using Bytes = std::vector<std::uint8_t>;
+
+template <class Property>
+void check(int runs, Property property) {
+  rc::detail::TestParams params;
+  params.seed = seed();
+  params.maxSuccess = long_run() ? 20 * runs : runs;
+  params.maxSize = 400;
+  const auto result = rc::detail::checkTestable(property, rc::detail::TestMetadata(), params);
+  if (result.template is<rc::detail::SuccessResult>()) return;
+  std::ostringstream message;
+  rc::detail::printResultMessage(result, message);
+  ADD_FAILURE() << message.str();
+}
+
+void check_scripts(int runs, void (*play)(Script)) {
+  check(runs, [play](const Bytes& bytes) { play(Script(bytes)); });
+}
+
+TEST(Property, ProcListIsADeque) { check_scripts(300, play_proc_list); }
+TEST(Property, WaitSetReportsWhatIsReady) { check_scripts(200, play_wait_set); }
+TEST(Property, ConditionVariableWakesInOrder) { check_scripts(50, play_condition_variable); }
+TEST(Property, WatermarkWakesExactlyThoseItHasReached) { check_scripts(100, play_watermark); }
+
+void play_target_tree(Script script) {
+  std::vector<detail::Slot<Platform>> slots(64);
+  detail::TargetTree<Platform> tree;
+  std::set<std::pair<std::uint64_t, detail::SlotIndex>> model;
+  const auto remove = [&](detail::SlotIndex index) {
+    const bool present = model.erase({slots[index].target, index}) != 0;
+    if (present) tree.remove(slots, index);
+    return present;
+  };
+  while (!script.ended()) {
+    const detail::SlotIndex index = script.below(slots.size());
+    if (remove(index)) continue;
+    slots[index].target = std::uint64_t{script.below(16)} << 60;
+    tree.insert(slots, index);
+    model.emplace(slots[index].target, index);
+    require(tree.lowest(slots) == model.begin()->second, "the lowest target comes first");
+  }
+  for (; !model.empty(); remove(model.begin()->second)) {
+    require(tree.lowest(slots) == model.begin()->second, "it empties in order");
+  }
+  require(tree.empty(), "it empties");
+}
+
+TEST(Property, TargetTreeIsAnOrderedSet) { check_scripts(300, play_target_tree); }
+
+struct StoppedClock {
+  static inline detail::Nanos time = 0;
+  static detail::Nanos now(clockid_t /*clock*/) { return time; }
+};
+
+// Compares with exact arithmetic. A deadline may be a nanosecond late, and never early.
+template <class Period>
+void check_deadline(std::int64_t count) {
+  __extension__ using Wide = __int128;
+  using Scale = std::ratio_divide<Period, std::nano>;
+  const Wide timeout = (Wide{count} * Scale::num + Scale::den - 1) / Scale::den;
+  const Wide exact = count <= 0 ? 0 : std::min(timeout + StoppedClock::time, Wide{detail::kForever});
+  const auto deadline =
+      detail::deadline_after<StoppedClock>(std::chrono::duration<std::int64_t, Period>(count));
+  require(deadline.at >= exact && deadline.at <= exact + 1, "the deadline is the timeout from now");
+}
+
+TEST(Property, DeadlinesRoundUpAndSaturate) {
+  check(3'000, [](std::int64_t count, std::uint8_t shift, std::uint32_t now) {
+    StoppedClock::time = detail::Nanos{now} << 20;
+    count >>= shift % 64;
+    check_deadline<std::pico>(count);
+    check_deadline<std::nano>(count);
+    check_deadline<std::milli>(count);
+    check_deadline<std::ratio<3600>>(count);
+  });
+}
+
+}  // namespace
+}  // namespace latchkey::test
