@@ -1,5 +1,7 @@
 subdir('unit')
 subdir('modules')
+subdir('stress')
+subdir('litmus')
 subdir('model')
 subdir('demo')
 subdir('install')

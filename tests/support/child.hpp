@@ -38,6 +38,12 @@ class Child {
 
   [[nodiscard]] pid_t pid() const { return pid_; }
 
+  [[nodiscard]] bool has_ended() const {
+    siginfo_t info{};
+    ::waitid(P_PID, static_cast<id_t>(pid_), &info, WEXITED | WNOHANG | WNOWAIT);
+    return info.si_pid != 0;
+  }
+
   // The exit status as a shell gives it: 128 plus the signal, if there was one.
   int wait() {
     int status = 0;
