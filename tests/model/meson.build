@@ -19,6 +19,9 @@ model_dep = declare_dependency(link_with: model_engine, dependencies: [latchkey_
 model_checks = {
   'library': executable('model_library', 'condition_variable_test.cpp', dependencies: model_dep),
 }
+if demo_dep.found()
+  model_checks += {'wal_ring': executable('model_wal_ring', 'wal_ring_test.cpp', dependencies: [model_dep, demo_dep])}
+endif
 
 foreach name, checks : model_checks
   test('model_' + name, checks, suite: 'model', protocol: 'gtest', timeout: 600)
