@@ -14,6 +14,10 @@ namespace {
 namespace wal = demo::wal;
 using namespace demo::insert;
 
+// A client that inserts this dies in mid-record.
+constexpr std::array<std::byte, 200> kLethalPayload = {};
+struct Death {};
+
 // Each access writes a Plain of its own and reads those of all earlier accesses to the same bytes. So Relacy
 // reports a race unless they happened before it.
 class CheckedMemory {
@@ -23,7 +27,10 @@ class CheckedMemory {
 
   CheckedMemory() { bytes_.fill(std::byte{0xEE}); }
 
-  void write(Lsn lsn, Bytes bytes) { std::ranges::copy(bytes, access(lsn, bytes.size())); }
+  void write(Lsn lsn, Bytes bytes) {
+    if (std::to_address(bytes.end()) == kLethalPayload.end()) throw Death();
+    std::ranges::copy(bytes, access(lsn, bytes.size()));
+  }
   Bytes read(Lsn from, Lsn to) { return {access(from, to - from), to - from}; }
 
  private:
@@ -147,7 +154,8 @@ TEST(WalRing, ACommitIsAcknowledgedOnlyOnceAllBeforeItIsSynced) {
   check(kSearch, [] {
     Process process;
     Server server;
-    server.run_clients([&] { require(server.commit(server.insert(0, 1))); }, [&] { server.insert(1, 1), server.insert(1, 1); });
+    server.run_clients([&] { require(server.commit(server.insert(0, 1))); },
+                       [&] { server.insert(1, 1), server.insert(1, 1); });
     require(server.replay() == 3);
   });
 }
@@ -157,7 +165,8 @@ void check_page_preparation(PageInit page_init) {
     Process process;
     Server server(page_init);
     // One record is larger than the ring. The other fills its page exactly if it comes first.
-    server.run_clients([&] { server.insert(0, 2 * kPageSize + 100); }, [&] { server.insert(1, kPageSize - 40 - 55); });
+    server.run_clients([&] { server.insert(0, 2 * kPageSize + 100); },
+                       [&] { server.insert(1, kPageSize - 40 - 55); });
     require(server.replay() == 2);
   });
 }
@@ -169,7 +178,8 @@ TEST(WalRing, ASwitchLeavesRoomForNoOtherRecord) {
   check(kSearch, [] {
     Process process;
     Server server;
-    server.run_clients([&] { server.ring.switch_segment(server.ring.client(0)); }, [&] { server.insert(1, 1); });
+    server.run_clients([&] { server.ring.switch_segment(server.ring.client(0)); },
+                       [&] { server.insert(1, 1); });
     require(server.replay() == 2);
   });
 }
@@ -178,8 +188,8 @@ TEST(WalRing, AFailedSyncReleasesEveryClientAndAcknowledgesNothing) {
   check(kSearch, [] {
     Process process;
     Server server;
-    run({[&] { require(!server.commit(server.insert(0, 3 * kPageSize))); }, [&] { require(!server.commit(server.insert(1, 1))); },
-         [&] { server.flush(/*sync_works=*/false); }});
+    run({[&] { require(!server.commit(server.insert(0, 3 * kPageSize))); },
+         [&] { require(!server.commit(server.insert(1, 1))); }, [&] { server.flush(/*sync_works=*/false); }});
   });
 }
 
@@ -188,7 +198,26 @@ TEST(WalRing, AnAbortInMidRecordLeavesAValidPrefix) {
     Process process;
     Server server;
     bool acknowledged = false;
-    run({[&] { acknowledged = server.commit(server.insert(0, 2 * kPageSize)); }, [&] { server.ring.abort(); }, [&] { server.flush(); }});
+    run({[&] { acknowledged = server.commit(server.insert(0, 2 * kPageSize)); }, [&] { server.ring.abort(); },
+         [&] { server.flush(); }});
+    require(server.replay() >= unsigned{acknowledged});
+  });
+}
+
+TEST(WalRing, AnAbortEndsTheWaitsForADeadClient) {
+  check(kSearch, [] {
+    Process process;
+    Server server;
+    bool acknowledged = false;
+    const auto die = [&] {
+      Record record = Record::message(kLethalPayload);
+      try {
+        server.ring.insert(server.ring.client(0), record);
+      } catch (Death) {
+        server.ring.abort();
+      }
+    };
+    run({die, [&] { acknowledged = server.commit(server.insert(1, 1)); }, [&] { server.flush(); }});
     require(server.replay() >= unsigned{acknowledged});
   });
 }
