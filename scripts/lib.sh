@@ -1,5 +1,5 @@
 # Shared by the scripts in this folder. Source it; it sets $root to the checkout.
-# shellcheck shell=bash
+# shellcheck shell=bash disable=SC2034
 
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 

@@ -319,7 +319,7 @@ TEST_P(Ring, Soak) {
 TEST_P(Ring, WriteAfterThePublishIsStillReportedAsARace) {
   const auto race = [] {
     const auto channel = make_channel(GetParam());
-    volatile int data = 0;
+    volatile std::uint64_t data = 0;   // A whole word: the sanitizer keeps few accesses for each.
     std::atomic<bool> written{false};  // Relaxed, so it orders the two accesses in time alone.
     const auto read = [&](unsigned) {
       channel->await(1);
