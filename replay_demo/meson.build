@@ -47,7 +47,6 @@ demo_lib = static_library(
     'wal/record.cpp',
     'wal/segment_writer.cpp',
   ),
-  cpp_args: meson.get_compiler('cpp').get_supported_arguments('-Wno-stringop-overflow'),
   dependencies: demo_deps,
 )
 demo_dep = declare_dependency(link_with: demo_lib, include_directories: '.', dependencies: demo_deps)

@@ -31,6 +31,7 @@ PageTable::PageTable()
 }
 
 PageTable::~PageTable() {
+  if (grower_.joinable()) grower_.join();
   {
     const ReadSection section;
     for (Entry& entry : entries_) cds_lfht_del(table_, &entry);
@@ -55,8 +56,9 @@ PageTable::Entry* PageTable::find(const wal::Block& block) const {
 
 PageTable::Entry& PageTable::find_or_add(const wal::Block& block) {
   if (Entry* entry = find(block)) return *entry;
-  // Growing here, and not on liburcu's own thread, keeps the chains short however fast pages come.
-  if (entries_.size() == buckets_) cds_lfht_resize(table_, buckets_ *= 2);
+  // Growing a large table takes too long for the replayer to stand still. The assignment waits for the growth
+  // before, which keeps the chains short however fast pages come.
+  if (entries_.size() == buckets_) grower_ = std::jthread(cds_lfht_resize, table_, buckets_ *= 2);
   Entry& entry = entries_.emplace_back(block);
   const ReadSection section;
   cds_lfht_add(table_, hash(block), &entry);

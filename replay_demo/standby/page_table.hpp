@@ -6,6 +6,7 @@
 #include <array>
 #include <atomic>
 #include <deque>
+#include <thread>
 
 #include "wal/record.hpp"
 
@@ -43,6 +44,7 @@ class PageTable {
   cds_lfht* table_;
   // The noting thread's own, and a cache line away from what the others read.
   alignas(64) std::size_t buckets_;
+  std::jthread grower_;
   std::deque<Entry> entries_;
   std::array<Entry*, 256> recent_ = {};  // Records come in runs on the same few pages.
 };

@@ -59,6 +59,7 @@ class Supervisor {
       }
       report.subscribers.push_back(link.report);
     }
+    report.replay.tally.end = std::max(report.replay.tally.end, context_.log.start);  // For an empty log.
     return report;
   }
 

@@ -71,7 +71,6 @@ inline constexpr std::uint8_t kKindMask = 0xF0;
 inline constexpr std::uint8_t kXlogNoop = 0x20;
 inline constexpr std::uint8_t kXlogSwitch = 0x40;
 inline constexpr std::uint8_t kXlogRestorePoint = 0x70;
-inline constexpr std::uint8_t kXlogOverwrite = 0xD0;
 
 struct RecordHeader {
   std::uint32_t size = 0;  // With this header; without page headers or padding.

@@ -4,6 +4,9 @@
 
 namespace demo::wal {
 
+// PostgreSQL 15 does not yet keep to kMaxRecordSize, and reads back anything below this.
+constexpr std::uint32_t kUnreadableSize = 1 << 30;
+
 bool Identity::matches(Bytes bytes, Lsn address) const {
   const std::uint32_t size = page_header_size(address, segment_size);
   if (bytes.size() < size) return false;
@@ -50,7 +53,7 @@ const Record* Reader::assemble() {
     }
     if (missing_ == 0) {
       missing_ = load<std::uint32_t>(here());
-      if (missing_ < sizeof(RecordHeader) || missing_ > kMaxRecordSize) return fail(Fault::kSize);
+      if (missing_ < sizeof(RecordHeader) || missing_ >= kUnreadableSize) return fail(Fault::kSize);
       gathered_.clear();
     }
     const Lsn limit = std::min(input_end, position_ - position_ % kPageSize + kPageSize);

@@ -67,10 +67,12 @@ class KillTest : public testing::Test {
   }
 
   // Busy for many seconds: each of a million records takes a thousand locks, and sets the followers' latches.
-  Arguments long_replay(const Arguments& flags) {
-    run({replay_demo(), "generate", dir / "long", "--records=1000000", "--pages=10"}).output();
-    Arguments arguments = {replay_demo(),        "replay",       dir / "long",  "--wakeup=scan",
-                           "--max_senders=1000", "--physical=1", "--logical=2", "--readers=1"};
+  static Arguments long_replay(const Arguments& flags) {
+    static const TempDir log_dir;
+    if (fs::is_empty(log_dir.path()))
+      run({replay_demo(), "generate", log_dir.path(), "--records=1000000", "--pages=10"}).output();
+    Arguments arguments = {replay_demo(),        "replay",       log_dir.path(), "--wakeup=scan",
+                           "--max_senders=1000", "--physical=1", "--logical=2",  "--readers=1"};
     arguments.insert(arguments.end(), flags.begin(), flags.end());
     return arguments;
   }
