@@ -1,8 +1,11 @@
-if get_option('examples').disabled()
-  subdir_done()
+examples = []
+if get_option('examples').allowed()
+  foreach name : ['inspect', 'server', 'timer', 'wait_for_lsn', 'work_queue', 'worker_pool']
+    examples += executable(
+      name,
+      name + '.cpp',
+      dependencies: latchkey_dep,
+      override_options: 'optimization=0',  # They are built often, and never timed.
+    )
+  endforeach
 endif
-
-examples = {}
-foreach name : ['inspect', 'server', 'timer', 'wait_for_lsn', 'work_queue', 'worker_pool']
-  examples += {name: executable(name, name + '.cpp', dependencies: latchkey_dep)}
-endforeach
