@@ -24,6 +24,7 @@ struct Workload {
   PageInit page_init = PageInit::kLockFree;
   bool commit = false;
   bool print_commits = false;
+  bool show_progress = false;
 
   // After every so many records, or never if 0.
   std::uint64_t switch_every = 0;

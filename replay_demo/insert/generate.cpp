@@ -66,6 +66,8 @@ absl::StatusOr<insert::Workload> workload_from_flags() {
                                .switch_every = absl::GetFlag(FLAGS_switch_every),
                                .checkpoint_every = absl::GetFlag(FLAGS_checkpoint_every),
                                .restore_point_every = absl::GetFlag(FLAGS_restore_point_every)};
+  workload.show_progress =
+      !absl::GetFlag(FLAGS_json) && !workload.print_commits && ::isatty(STDERR_FILENO) != 0;
   RETURN_IF_ERROR(choose(FLAGS_page_init, {"lockfree", "locked"}, workload.page_init));
 
   const std::uint32_t max_size = workload.pages > 0 ? Record::kMaxPageChangeSize : Record::kMaxMessageSize;

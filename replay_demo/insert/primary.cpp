@@ -1,5 +1,6 @@
 #include "insert/primary.hpp"
 
+#include <iostream>
 #include <latchkey/latchkey.hpp>
 #include <numeric>
 #include <random>
@@ -10,6 +11,8 @@
 
 namespace demo::insert {
 namespace {
+
+using namespace std::chrono_literals;
 
 std::uint64_t new_system_id() {
   std::random_device random;
@@ -53,6 +56,7 @@ absl::StatusOr<Report> Primary::run(int interrupt) {
   shared_.gate.advance(1);
 
   const absl::Status ending = watch_clients(interrupt);
+  if (workload_.show_progress) std::cerr << "\r\x1b[K";
   if (!ending.ok() && !absl::IsCancelled(ending)) return ending;
   shared_.ring.finish();
   RETURN_IF_ERROR(flusher->join());
@@ -115,7 +119,8 @@ absl::Status Primary::watch_clients(int interrupt) {
 
   absl::Status ending;
   for (std::size_t running = clients_.size(); running > 0;) {
-    for (const latchkey::Event& event : set.wait()) {
+    if (workload_.show_progress) std::cerr << "\rflushed up to LSN " << wal::format_lsn(flushed().value());
+    for (const latchkey::Event& event : workload_.show_progress ? set.wait_for(200ms) : set.wait()) {
       if (event.tag == kInterrupt) {
         set.remove(interrupted);
         ending = absl::CancelledError();

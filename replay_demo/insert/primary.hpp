@@ -15,7 +15,7 @@
 
 namespace demo::insert {
 
-inline constexpr char kTooLong[] = "a generated log can be at most 254 GiB long";
+inline constexpr char kTooLong[] = "a log can be at most 254 GiB long: lower --records or --size";
 
 struct Report {
   std::uint64_t records = 0;
