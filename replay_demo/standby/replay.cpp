@@ -15,7 +15,7 @@ ABSL_FLAG(std::string, until, "", "Stop after this restore point, not at the log
 ABSL_FLAG(std::string, wakeup, "watermark",
           "How followers are woken after each record: watermark, cv,\nor a baseline: locked_cv, scan, none");
 ABSL_FLAG(unsigned, max_senders, 0, "Sender slots, in use or not (default: as many as there are senders)");
-ABSL_FLAG(bool, processes, false, "Run the replayer and each sender as a process of its own");
+ABSL_FLAG(bool, processes, false, "Run the replayer, each sender and any client as a process of its own");
 ABSL_FLAG(std::string, liveness, "peer",
           "How a replayer process looks for its supervisor after each record:\npeer, or a baseline: pipe, "
           "pipe32, none");
