@@ -21,7 +21,7 @@ inline bool is_readable(WaitSet& set, bool patient) {
 // Waits without a thread: an armed set, whose handle shows whether it has been woken.
 class Observer {
  public:
-  explicit Observer(auto source) {
+  explicit Observer(const auto& source) {
     set_.add(source, 0);
     // The first round clears what the eventfd's last borrower left in it.
     require(set_.arm() && set_.poll().empty() && set_.arm(), "a source that is not ready can be armed");

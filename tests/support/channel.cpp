@@ -110,11 +110,11 @@ class ByAdvance : public Channel {
 // A set with one source that each wait replaces.
 class Follower {
  public:
-  void await(auto what) {
+  void await(const auto& what) {
     set.modify(source_, what);
     set.wait();
   }
-  bool await_within(const Timeout& timeout, auto what) {
+  bool await_within(const Timeout& timeout, const auto& what) {
     set.modify(source_, what);
     return timed(
         timeout, [&](auto span) { return !set.wait_for(span).empty(); },
