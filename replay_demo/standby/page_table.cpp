@@ -17,9 +17,11 @@ struct ReadSection {
   ~ReadSection() { urcu_bp_read_unlock(); }
 };
 
+// Neighbouring blocks are often touched in turn, so they get neighbouring buckets.
 std::size_t hash(const wal::Block& block) {
-  return absl::HashOf(block.relation.tablespace, block.relation.database, block.relation.number, block.fork,
-                      block.number);
+  constexpr std::uint32_t kRun = 512;
+  const auto& [tablespace, database, relation] = block.relation;
+  return absl::HashOf(tablespace, database, relation, block.fork, block.number / kRun) + block.number % kRun;
 }
 
 }  // namespace
