@@ -42,6 +42,28 @@ only_our_errors() {
     fail "$header gives other errors: $(<errors)"
 }
 
+# The compiler's message for each common mistake quotes a hint.
+mistakes() {
+  local -A hints=(
+    ['set.add(0, 1);']='A descriptor takes three arguments'
+    ['set.add(cv, 1);']='Add a Latch, a stop_token'
+    ['latchkey::wait_any(latch, mark);']='Pass a Latch, a stop_token'
+    ['latchkey::Latch counted(3);']='not std::latch'
+    ['latch.wait_for(100);']='A timeout needs a unit'
+    ['mark.wait_for(5, std::chrono::seconds(1));']='The timeout comes first'
+    ['cv.wait(latch.is_set());']='Pass a function'
+  )
+  {
+    include latchkey.hpp
+    echo 'using namespace latchkey; void f(WaitSet& set, Latch& latch, ConditionVariable& cv, Watermark& mark) {'
+    printf '%s\n' "${!hints[@]}" '}'
+  } | refused deleted -std=c++20
+  [[ $(grep -c 'error:.*deleted' errors) == "${#hints[@]}" ]] || fail "not one error for each: $(<errors)"
+  for hint in "${hints[@]}"; do
+    grep -qF "$hint" errors || fail "no message says '$hint': $(<errors)"
+  done
+}
+
 thread_safety() {
   local check=(-std=c++20 -Wthread-safety -Werror)
   account() {

@@ -18,6 +18,7 @@ install_checks = {
   'headers_alone': ['headers.sh', 'alone', 'c++20'],
   'headers_in_use': ['headers.sh', 'in_use', 'c++2b', '-O0'],
   'unsupported': ['headers.sh', 'unsupported'],
+  'mistakes': ['headers.sh', 'mistakes'],
   'linking': ['linking.sh', 'with', 'bfd gold lld'],
   'docs_code': ['docs.sh', 'code'],
 }

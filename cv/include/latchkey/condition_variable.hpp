@@ -124,6 +124,9 @@ class BasicConditionVariable {
     return {*this, std::move(ready), /*observer=*/true};
   }
 
+  // A common mistake. The compiler quotes the line.
+  void wait(bool) = delete;  // Pass a function that returns the condition: wait([&] { return ...; }).
+
  private:
   using Limits = detail::Limits<Platform>;
   using Queue = detail::WaitQueue<Platform>;

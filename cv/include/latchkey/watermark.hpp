@@ -86,6 +86,9 @@ class BasicWatermark {
   // A source for a WaitSet or wait_any, ready once the target is reached or the Watermark is closed.
   [[nodiscard]] AtLeast at_least(std::uint64_t target) noexcept { return {*this, target}; }
 
+  // A common mistake. The compiler quotes the line.
+  bool wait_for(std::uint64_t, auto) = delete;  // The timeout comes first, with a unit: wait_for(1s, target).
+
  private:
   using Limits = detail::Limits<Platform>;
   using Queue = detail::WaitQueue<Platform>;

@@ -53,6 +53,10 @@ class BasicLatch {
     return detail::wait_until<Platform>(time, [this](detail::Deadline at) { return wait_within({at}); });
   }
 
+  // Common mistakes. The compiler quotes the line.
+  explicit BasicLatch(std::ptrdiff_t) = delete;  // This is a flag, not std::latch: it does not count.
+  bool wait_for(std::integral auto) = delete;  // A timeout needs a unit, as in std::chrono::milliseconds(n).
+
  private:
   using Table = detail::Table<Platform>;
   using Waiter = detail::Waiter<Platform>;

@@ -74,4 +74,9 @@ std::size_t wait_any(Sources&&... sources) {
   return detail::with_waitables<P>(wait, std::forward<Sources>(sources)...);
 }
 
+// A common mistake. The compiler quotes the line.
+template <class P = Platform, class... Sources>
+  requires(!(WaitSource<Sources, P> && ...))
+void wait_any(Sources&&...) = delete;  // Pass a Latch, a stop_token, cv.when(pred) or mark.at_least(n).
+
 }  // namespace latchkey

@@ -107,6 +107,12 @@ class BasicWaitSet {
 
   Events poll() { return wait_within(detail::kAlready); }
 
+  // Common mistakes. The compiler quotes the line.
+  void add(std::integral auto, auto) = delete;  // A descriptor takes three arguments: fd, Io and tag.
+  template <class What>
+    requires(!WaitSource<What, Platform> && !std::integral<std::remove_cvref_t<What>>)
+  void add(What&&, std::uint64_t) = delete;  // Add a Latch, a stop_token, cv.when(pred) or mark.at_least(n).
+
  private:
   using Waitable = BasicWaitable<Platform>;
   static constexpr std::size_t kNowhere = SIZE_MAX;
