@@ -112,7 +112,23 @@ TEST_P(EventLoop, EachKindOfSourceWakesTheLoop) {
   EXPECT_EQ(tags, (std::vector<std::uint64_t>{0, 1, 2, 3, 4}));
 }
 
-TEST_P(EventLoop, NoWakeIsLostAroundArming) {
+// arm() looks before it queues and after. The predicate plays a notifier who comes just behind each look.
+TEST_P(EventLoop, NoWakeIsLostBehindALook) {
+  for (const int late_look : {1, 2}) {
+    ConditionVariable cv;
+    int looks = 0;
+    const auto ready = [&] {
+      if (++looks == late_look) cv.notify_all();
+      return looks > late_look;
+    };
+    const Source source = set.add(cv.when(ready), 0);
+    run([](const Event&) { return false; });
+    set.remove(source);
+    EXPECT_GT(looks, late_look);
+  }
+}
+
+TEST_P(EventLoop, NoWakeIsLostInAnExchangeWithAThread) {
   constexpr std::uint64_t kRounds = 3000;
   Watermark ping;
   Watermark pong;
