@@ -9,6 +9,7 @@
 #pragma once
 
 #include <latchkey/detail/membership.hpp>
+#include <latchkey/waitable.hpp>
 
 #include <algorithm>
 
@@ -31,7 +32,7 @@ class Peer {
     if (seat_->has_pulse(id_)) [[likely]] {
       return true;
     }
-    return membership_ && membership_->confirm_alive(id_);
+    return membership_ && membership_->roster().is_alive(id_);
   }
 
   // Its PID in its own namespace, for messages. Zero before a new child has run, and once its seat is reused.
@@ -49,7 +50,7 @@ class Peer {
 
   Peer(std::shared_ptr<detail::Membership> membership, PeerId peer) noexcept
       : membership_(std::move(membership)), id_(peer) {
-    if (const detail::Seat* seat = membership_->seat(id_); seat != nullptr && id_ != PeerId{}) seat_ = seat;
+    if (const detail::Seat* seat = membership_->roster().seat(id_)) seat_ = seat;
   }
 
   static const detail::Seat* empty_seat() noexcept {
@@ -75,14 +76,24 @@ class Peer::Exited final : public Waitable {
     return is_member ? peer_.membership_->table() : detail::Runtime<Platform>::own_table();
   }
 
+  // Only a member looks again unasked.
+  void arm(detail::Waiter<Platform>& waiter) override {
+    if (has_lifeline_ || waiter.table().shared() || !peer_.alive()) return;
+    detail::refuse_region(ENOENT, peer_.membership_->folder().path(),
+                          "has been removed, so only its members can wait for a member's exit");
+  }
+
   [[nodiscard]] std::size_t lifelines() const noexcept override { return peer_.membership_ ? 1 : 0; }
   detail::Descriptor open_lifeline(std::size_t /*which*/) override {
-    return peer_.membership_->open_lifeline(peer_.id_);
+    detail::Descriptor lifeline = peer_.membership_->roster().open_lifeline(peer_.id_);
+    has_lifeline_ = static_cast<bool>(lifeline);
+    return lifeline;
   }
-  void hung_up(std::size_t /*which*/) noexcept override { peer_.membership_->bury(peer_.id_); }
+  void hung_up(std::size_t /*which*/) noexcept override { peer_.membership_->roster().bury(peer_.id_); }
 
  private:
   Peer peer_;
+  bool has_lifeline_ = false;
 };
 
 inline Peer::Exited Peer::exited() const { return Exited(*this); }
@@ -95,45 +106,32 @@ inline Peer::Exited Peer::exited() const { return Exited(*this); }
 class MembershipChanged final : public Waitable {
  public:
   [[nodiscard]] bool ready() override {
-    return changed_.ready() || std::ranges::any_of(others_, [](const Peer& peer) { return !peer.alive(); });
+    return membership_->joins() != joins_ || membership_->has_left() ||
+           std::ranges::any_of(others_, [](const Peer& peer) { return !peer.alive(); });
   }
   [[nodiscard]] detail::WaitSubject subject() const noexcept override { return {WaitKind::membership}; }
   [[nodiscard]] detail::Table<Platform>& table() const override { return membership_->table(); }
-  void arm(detail::Waiter<Platform>& waiter) override { changed_.arm(waiter); }
-  void disarm(detail::Waiter<Platform>& waiter) noexcept override { changed_.disarm(waiter); }
+  void arm(detail::Waiter<Platform>& waiter) override { membership_->await_join(waiter); }
 
   [[nodiscard]] std::size_t lifelines() const noexcept override { return others_.size(); }
   detail::Descriptor open_lifeline(std::size_t which) override {
-    return membership_->open_lifeline(others_[which].id());
+    return membership_->roster().open_lifeline(others_[which].id());
   }
-  void hung_up(std::size_t which) noexcept override { membership_->bury(others_[which].id()); }
+  void hung_up(std::size_t which) noexcept override { membership_->roster().bury(others_[which].id()); }
 
  private:
   template <class T>
   friend class Region;
 
-  struct CountDiffers {
-    const std::atomic<std::uint64_t>* changes;
-    std::uint64_t seen;
-    bool operator()() const noexcept { return changes->load(std::memory_order_acquire) != seen; }
-  };
-
   explicit MembershipChanged(std::shared_ptr<detail::Membership> membership)
-      : membership_(std::move(membership)), changed_(watch_count(*membership_)) {
-    for (const PeerId id : membership_->living()) {
+      : membership_(std::move(membership)), joins_(membership_->joins()) {
+    for (const PeerId id : membership_->roster().living()) {
       if (id != membership_->self()) others_.push_back(Peer(membership_, id));
     }
   }
 
-  static ConditionVariable::When<CountDiffers> watch_count(detail::Membership& membership) {
-    static_cast<void>(membership.living());  // Buries the dead, whose deaths are no news from here on.
-    detail::RegionControl& control = membership.mapping().control();
-    const auto& changes = control.membership_changes;
-    return control.membership.when(CountDiffers{&changes, changes.load(std::memory_order_acquire)});
-  }
-
   std::shared_ptr<detail::Membership> membership_;
-  ConditionVariable::When<CountDiffers> changed_;
+  std::uint64_t joins_;
   std::vector<Peer> others_;
 };
 

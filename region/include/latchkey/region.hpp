@@ -12,6 +12,7 @@
 // A Region is live state, not storage. T must hold no pointers, and its destructor never runs.
 #pragma once
 
+#include <latchkey/condition_variable.hpp>
 #include <latchkey/detail/anonymous.hpp>
 #include <latchkey/inspect.hpp>
 #include <latchkey/peer.hpp>
@@ -19,11 +20,15 @@
 
 namespace latchkey {
 
-// Holds a SpinLock that Region::lock() has taken.
+// Holds a SpinLock that Region::lock() has taken. It must not outlive the Region. In the child of a fork the
+// lock is still the parent's, and the guard leaves it alone.
 class [[nodiscard]] RegionGuard {
  public:
   RegionGuard(RegionGuard&& other) noexcept
-      : lock_(std::exchange(other.lock_, nullptr)), owner_died_(other.owner_died_) {}
+      : lock_(std::exchange(other.lock_, nullptr)),
+        table_(other.table_),
+        holder_(other.holder_),
+        owner_died_(other.owner_died_) {}
   RegionGuard& operator=(RegionGuard&&) = delete;
   ~RegionGuard() { unlock(); }
 
@@ -32,26 +37,24 @@ class [[nodiscard]] RegionGuard {
 
   // Lets go before the end of the scope.
   void unlock() noexcept LATCHKEY_ANALYSIS(no_thread_safety_analysis) {
-    if (lock_ != nullptr) std::exchange(lock_, nullptr)->unlock();
+    SpinLock* const held = std::exchange(lock_, nullptr);
+    if (held != nullptr && table_->self == holder_) held->unlock();
   }
 
  private:
   template <class T>
   friend class Region;
-  RegionGuard(SpinLock& lock, bool died) noexcept : lock_(&lock), owner_died_(died) {}
+  RegionGuard(SpinLock& lock, const detail::Table<Platform>& table, bool died) noexcept
+      : lock_(&lock), table_(&table), holder_(table.self), owner_died_(died) {}
 
   SpinLock* lock_;
+  const detail::Table<Platform>* table_;
+  detail::MemberId holder_;
   bool owner_died_;
 };
 
 template <class T>
 class Region {
-  static_assert(std::is_default_constructible_v<T>, "a Region's type needs a default constructor");
-  static_assert(!std::is_polymorphic_v<T>,
-                "a Region's type cannot be polymorphic: its vtable is in one process");
-  static_assert(alignof(T) <= detail::RegionOffsets::kPage,
-                "a Region's type can be aligned to a page at most");
-
  public:
   // A function of (T&), or of (T&, std::span<std::byte> extra).
   class Fill {
@@ -69,8 +72,8 @@ class Region {
   };
 
   struct Options {
-    std::size_t waiters =
-        4096;  // A sleeping thread counts once for each of the Region's objects it waits on.
+    // A sleeping thread counts once for each of the Region's objects that it waits on.
+    std::size_t waiters = 4096;
     std::size_t members = 1024;
     std::size_t extra_bytes = 0;  // Zeroed and page-aligned: see extra().
     mode_t mode = 0600;           // Exactly; the umask is not applied.
@@ -112,10 +115,10 @@ class Region {
     return *this;
   }
 
-  // Leaves. To the other members that is this one's exit.
+  // Leaves. To the other members that is this one's exit. No thread may be waiting in it, or for its Peers.
   ~Region() {
     if (!membership_) return;
-    detail::OpenRegions::leave(*membership_);
+    membership_->list().leave(*membership_);
     if (anonymous_) detail::remove_if_last(*membership_);
   }
 
@@ -140,7 +143,7 @@ class Region {
   // The living members, this one too.
   [[nodiscard]] std::vector<Peer> peers() const {
     std::vector<Peer> all;
-    for (const PeerId id : membership_->living()) all.push_back(peer(id));
+    for (const PeerId id : membership_->roster().living()) all.push_back(peer(id));
     return all;
   }
 
@@ -154,7 +157,7 @@ class Region {
       detail::misuse("Region::lock: this SpinLock is not in this Region");
     membership_->require_membership();
     const auto is_dead = [&table](detail::MemberId holder) { return !table.is_alive(holder); };
-    return {spin_lock, detail::SpinLockAccess::lock_as(spin_lock, table.self, is_dead)};
+    return {spin_lock, table, detail::SpinLockAccess::lock_as(spin_lock, table.self, is_dead)};
   }
 
   // The waiters of all members.
@@ -170,6 +173,12 @@ class Region {
 
   // A type may declare `static constexpr unsigned kRegionVersion`, to tell apart layouts of one size.
   static constexpr detail::DataType data_type() noexcept {
+    // Not at class scope: there, a T nested in the class that holds the Region is not yet complete.
+    static_assert(std::is_default_constructible_v<T>, "a Region's type needs a default constructor");
+    static_assert(!std::is_polymorphic_v<T>,
+                  "a Region's type cannot be polymorphic: its vtable is in one process");
+    static_assert(alignof(T) <= detail::RegionOffsets::kPage,
+                  "a Region's type can be aligned to a page at most");
     if constexpr (requires { T::kRegionVersion; }) {
       return {sizeof(T), alignof(T), T::kRegionVersion};
     } else {

@@ -9,23 +9,13 @@ namespace latchkey::detail {
 inline const char* const kAnonymousHome = "/dev/shm/";
 inline constexpr std::string_view kAnonymousPrefix = "latchkey-anonymous-";
 
-// Clean-ups are done as far as they can be: what is left is found again by the next creator.
-template <class Action>
-void try_to(Action action) noexcept {
-  try {
-    action();
-  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch)
-  }
-}
-
 // A creator holds the folder's lock until it has a seat, and a child has its seat before it is forked.
 inline void remove_if_deserted(const std::string& path) {
   RegionFolder folder(path);
-  if (!folder.try_open() || !folder.try_lock()) return;
-  const OnExit unlock([&] { folder.unlock(); });
+  FolderLock lock(folder);
+  if (!lock.try_take()) return;
   const Descriptor file = folder.open_file();
   if (file ? is_any_seat_locked(file.get()) : errno != ENOENT) return;
-  if (folder.is_removed()) return;
   folder.remove_file();
   folder.remove_folder();
 }
@@ -37,7 +27,8 @@ inline std::shared_ptr<Membership> create_anonymous(const RegionRequest& request
     std::string_view name = entry;
     if (!name.starts_with(kAnonymousPrefix) || !name.ends_with(RegionFolder::kSuffix)) continue;
     name.remove_suffix(RegionFolder::kSuffix.size());
-    try_to([name] { remove_if_deserted(std::string(kAnonymousHome).append(name)); });
+    // Clean-ups are done as far as they can be: what is left is found again by the next creator.
+    attempt([name] { remove_if_deserted(std::string(kAnonymousHome).append(name)); });
   }
   const std::string path =
       std::string(kAnonymousHome).append(kAnonymousPrefix) + std::to_string(random_bits());
@@ -45,9 +36,14 @@ inline std::shared_ptr<Membership> create_anonymous(const RegionRequest& request
 }
 
 // Call after leaving. Of two members that leave at once, at least one sees that the other has.
-inline void remove_if_last(Membership& membership) noexcept {
-  try_to([&] {
-    if (membership.self() == PeerId{} || !membership.living().empty()) return;
+inline void remove_if_last(const Membership& membership) noexcept {
+  attempt([&] {
+    if (membership.self() == PeerId{}) return;
+    // A member may fork into a seat that the search has passed, and then leave.
+    for (std::optional<std::uint64_t> joins; joins != membership.joins();) {
+      joins = membership.joins();
+      if (!membership.roster().living().empty()) return;
+    }
     membership.folder().remove_file();
     membership.folder().remove_folder();
   });

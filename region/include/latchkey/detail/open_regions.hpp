@@ -3,100 +3,93 @@
 // The child becomes a new member of each. Its seat is taken before the fork, so it is a member by the time
 // fork returns in the parent. Each side then closes the other's descriptors, so neither keeps the other
 // looking alive.
+//
+// A Region that is closed while another thread holds its pulse stays here, mapped and with its seat taken.
+// Each open, close and fork looks whether it can go.
 #pragma once
 
+#include <latchkey/detail/attempt.hpp>
+#include <latchkey/detail/forks.hpp>
 #include <latchkey/detail/membership.hpp>
-
-#include <mutex>
 
 namespace latchkey::detail {
 
-class OpenRegions {
+class OpenRegions final : private ForkWatcher {
  public:
-  // `open_again` opens the Region's file once more.
-  template <class Open>
-  static void join(const std::shared_ptr<Membership>& membership, Open open_again) {
-    if (PulseKeeper* keeper = PulseKeeper::of_this_thread()) keeper->let_go_of_closed();
-    {
-      // A fork in between would give the child descriptors that nobody closes.
-      const std::scoped_lock lock(state().mutex);
-      std::erase_if(state().entries, [](const Entry& entry) { return entry.known.expired(); });
-      state().entries.push_back({.known = membership});
-      membership->adopt(membership->take_seat(open_again()));
+  // Never destroyed: a Region may be closed by a later destructor.
+  [[gnu::visibility("hidden")]] static OpenRegions& of_this_module() {
+    union Immortal {
+      constexpr Immortal() : value() {}
+      ~Immortal() {}  // NOLINT(modernize-use-equals-default): the default would be deleted.
+      OpenRegions value;
+    };
+    static constinit Immortal immortal;
+    Forks& forks = Forks::of_this_module();
+    const auto no_fork = forks.hold_off();
+    if (immortal.value.forks_ == nullptr) {
+      immortal.value.forks_ = &forks;
+      forks.add(immortal.value);
     }
-    membership->keep_pulse();
-    membership->announce_change();
+    return immortal.value;
   }
 
-  static void leave(Membership& membership) noexcept {
-    {
-      const std::scoped_lock lock(state().mutex);
-      membership.leave();
-    }
-    if (PulseKeeper* keeper = PulseKeeper::of_this_thread()) keeper->let_go_of_closed();
+  // `open_again` opens the Region's file once more.
+  template <std::invocable Open>
+  void join(const std::shared_ptr<Membership>& membership, Open open_again) {
+    const auto no_fork = forks_->hold_off();
+    let_go_of_closed();
+    if (entries_.size() == entries_.capacity()) entries_.reserve(2 * entries_.size() + 1);
+    membership->adopt(membership->roster().take_seat(open_again()));
+    entries_.push_back({membership});
+    membership->announce_join();
+  }
+
+  void leave(Membership& membership) noexcept {
+    const auto no_fork = forks_->hold_off();
+    membership.leave();
+    let_go_of_closed();
   }
 
  private:
   struct Entry {
-    std::weak_ptr<Membership> known;
+    std::shared_ptr<Membership> membership;
     // The rest is set only during a fork.
-    std::shared_ptr<Membership> membership{};
-    Membership::Ticket child{};
+    Ticket child{};
     std::exception_ptr refusal{};
   };
 
-  struct State {
-    std::mutex mutex;
-    std::vector<Entry> entries;
-    std::once_flag handlers;  // pthread_once, unlike a static's guard, survives a fork half-way.
-  };
-
-  // Never destroyed: a Region may be closed by a later destructor.
-  static State& state() {
-    union Immortal {
-      constexpr Immortal() : value() {}
-      ~Immortal() {}  // NOLINT(modernize-use-equals-default): the default would be deleted.
-      State value;
-    };
-    static constinit Immortal immortal;
-    std::call_once(immortal.value.handlers, [] {
-      Process::get();
-      if (const int error = ::pthread_atfork(before_fork, in_parent, in_child))
-        refuse(error, "pthread_atfork");
+  void let_go_of_closed() noexcept {
+    std::erase_if(entries_, [](const Entry& entry) {
+      return entry.membership->has_left() && entry.membership->try_free_seat();
     });
-    return immortal.value;
   }
 
-  static void before_fork() noexcept {
-    const KeepErrno keep;
-    state().mutex.lock();
-    for (Entry& entry : state().entries) {
-      entry.membership = entry.known.lock();
-      if (!entry.membership || entry.membership->has_left()) continue;
-      try {
-        entry.child = entry.membership->take_seat(entry.membership->folder().open_file());
-        entry.membership->announce_change();
-      } catch (...) {
-        entry.refusal = std::current_exception();
-      }
+  void before_fork() noexcept override {
+    let_go_of_closed();
+    for (Entry& entry : entries_) {
+      const Membership& parent = *entry.membership;
+      if (parent.has_left()) continue;
+      entry.refusal = attempt([&] {
+        entry.child = parent.roster().take_seat(parent.folder().open_file());
+        parent.announce_join();
+      });
     }
   }
 
-  static void in_parent() noexcept {
-    for (Entry& entry : state().entries) entry = {.known = std::move(entry.known)};
-    state().mutex.unlock();
+  void after_fork_in_parent() noexcept override {
+    for (Entry& entry : entries_) entry = {std::move(entry.membership)};
   }
 
-  static void in_child() noexcept {
-    const KeepErrno keep;
-    if (PulseKeeper* keeper = PulseKeeper::of_this_thread()) keeper->forget_all();
-    for (Entry& entry : state().entries) {
-      if (!entry.membership) continue;
-      entry.membership->adopt(std::move(entry.child), entry.refusal);
-      if (entry.membership->self() != PeerId{}) entry.membership->keep_pulse();
+  bool after_fork_in_child() noexcept override {
+    for (Entry& entry : entries_) {
+      entry.membership->adopt(std::exchange(entry.child, {}), std::exchange(entry.refusal, nullptr));
     }
-    in_parent();
+    let_go_of_closed();
+    return true;
   }
+
+  Forks* forks_ = nullptr;  // Its lock guards the entries.
+  std::vector<Entry> entries_;
 };
 
 }  // namespace latchkey::detail

@@ -4,6 +4,7 @@
 // creator that dies leaves only a file that the next one deletes.
 #pragma once
 
+#include <latchkey/detail/folder_lock.hpp>
 #include <latchkey/detail/open_regions.hpp>
 
 #include <functional>
@@ -34,12 +35,9 @@ inline bool outlived_reboot(int file, const RegionHeader& header) {
 
 // Whether a creator may put a new Region in this file's place.
 inline bool holds_nothing(int file, const std::string& path) {
-  if (const struct stat status = status_of(file); S_ISREG(status.st_mode) && status.st_size == 0) return true;
-  try {
-    return outlived_reboot(file, read_header(file, path));
-  } catch (const std::system_error&) {
-    return false;
-  }
+  if (status_of(file).st_size == 0) return true;
+  RegionHeader header;
+  return !attempt([&] { header = read_header(file, path); }) && outlived_reboot(file, header);
 }
 
 inline void require_type(const RegionHeader& header, DataType type, const std::string& path) {
@@ -54,32 +52,55 @@ inline void require_type(const RegionHeader& header, DataType type, const std::s
   require("kRegionVersion", header.data.version, type.version);
 }
 
-inline std::shared_ptr<Membership> join_existing(const Descriptor& file, const std::string& path,
-                                                 DataType type, std::size_t least_extra = 0) {
-  const RegionHeader header = read_header(file.get(), path);
+// Checks all that can be checked without changing anything.
+inline RegionHeader require_usable(int file, const std::string& path, DataType type,
+                                   std::size_t least_extra) {
+  const RegionHeader header = read_header(file, path);
   require_type(header, type, path);
   if (header.extra_size < least_extra) {
     refuse_region(EPROTO, path, "has only " + std::to_string(header.extra_size) + " extra bytes");
   }
-  if (outlived_reboot(file.get(), header))
-    refuse_region(ESTALE, path, "is from before a reboot; create it again");
+  if (outlived_reboot(file, header)) refuse_region(ESTALE, path, "is from before a reboot; create it again");
+  return header;
+}
+
+// Null if a removal came in between.
+inline std::shared_ptr<Membership> join_existing(Descriptor file, const std::string& path, DataType type,
+                                                 std::size_t least_extra = 0) {
+  const RegionHeader header = require_usable(file.get(), path, type, least_extra);
   const struct stat status = status_of(file.get());
   if (status.st_blocks * 512 < status.st_size && !is_any_seat_locked(file.get())) {  // A sparse copy.
     reserve_pages(file.get(), RegionOffsets(header).end, path);
   }
-  auto folder = std::make_shared<RegionFolder>(path);
-  auto membership = std::make_shared<Membership>(folder, file.get(), header);
+  const auto folder = std::make_shared<RegionFolder>(path);
+  auto membership =
+      std::make_shared<Membership>(OpenRegions::of_this_module(), folder, std::move(file), header);
   if (!membership->mapping().plausible())
     refuse_region(EBADMSG, path, "is damaged: its tables are out of range");
-  folder->open(status.st_uid, status.st_mode);
-  OpenRegions::join(membership, [&] { return folder->open_file(); });
-  return membership;
+
+  // A copy of the file has no folder yet. It is made under the lock, so that no remover misses it.
+  std::optional<FolderLock> lock;
+  const bool made = !folder->try_open() && lock.emplace(*folder).make_and_take(status.st_mode);
+  const std::exception_ptr failure = attempt([&] {
+    if (made && !has_lost_name(status, path)) folder->match(status);
+    folder->require_owner(status.st_uid);
+    membership->roster().bury_ghosts();
+    membership->roster().require_members_folder();
+    membership->list().join(membership, [&] { return folder->open_file(); });
+  });
+  if (!failure) return membership;
+  const bool removed = has_lost_name(status, path) || folder->is_removed();
+  if (made) folder->discard_unfinished();
+  if (!removed) std::rethrow_exception(failure);
+  return nullptr;
 }
 
 inline std::shared_ptr<Membership> open_region(const std::string& path, DataType type) {
-  const Descriptor file = open_region_file(path, O_RDWR);
-  if (!file) refuse_region(ENOENT, path, "does not exist");
-  return join_existing(file, path, type);
+  for (;;) {
+    Descriptor file = open_region_file(path, O_RDWR);
+    if (!file) refuse_region(ENOENT, path, "does not exist");
+    if (auto membership = join_existing(std::move(file), path, type)) return membership;
+  }
 }
 
 inline RegionHeader header_for(const RegionRequest& request, const std::string& path) {
@@ -107,15 +128,13 @@ inline std::shared_ptr<Membership> build_region(const std::shared_ptr<RegionFold
   bool published = false;
   const OnExit undo([&] {
     if (published) return;
-    if (membership) {
-      OpenRegions::leave(*membership);
-      folder->remove_fifo(membership->fifo_name(FifoName::Kind::lifeline, 0));
-    }
+    if (membership) membership->list().leave(*membership);
     folder->discard_unfinished();
   });
+  folder->remove_file();
   folder->admit(request.mode);
-  folder->empty();
-  const Descriptor file = folder->open_here(RegionFolder::kUnfinished, O_RDWR | O_CREAT | O_EXCL);
+  folder->clear();
+  Descriptor file = folder->open_here(RegionFolder::kUnfinished, O_RDWR | O_CREAT | O_EXCL);
   if (!file || ::fchmod(file.get(), request.mode) != 0)
     refuse_region(errno, folder->path(), "cannot be created");
   reserve_pages(file.get(), RegionOffsets(header).end, folder->path());
@@ -123,8 +142,8 @@ inline std::shared_ptr<Membership> build_region(const std::shared_ptr<RegionFold
   checked(::pwrite(file.get(), &header, sizeof header, 0), "cannot write a region's header");
   checked(::fdatasync(file.get()), "cannot write a region's header");
 
-  membership = std::make_shared<Membership>(folder, file.get(), header);
-  OpenRegions::join(membership, [&] { return folder->open_here(RegionFolder::kUnfinished, O_RDWR); });
+  membership = std::make_shared<Membership>(OpenRegions::of_this_module(), folder, std::move(file), header);
+  membership->list().join(membership, [&] { return folder->open_here(RegionFolder::kUnfinished, O_RDWR); });
   membership->mapping().control().creator.store(membership->self(), std::memory_order_relaxed);
   request.construct(membership->mapping());
   folder->publish();
@@ -134,7 +153,7 @@ inline std::shared_ptr<Membership> build_region(const std::shared_ptr<RegionFold
 
 enum class IfExists : std::uint8_t { refuse, open };
 
-inline std::shared_ptr<Membership> use_existing(const Descriptor& file, const std::string& path,
+inline std::shared_ptr<Membership> use_existing(Descriptor file, const std::string& path,
                                                 const RegionRequest& request, IfExists if_exists) {
   if (if_exists == IfExists::refuse) refuse_region(EEXIST, path, "exists already");
   // In a shared folder, anyone could have put it there first.
@@ -145,7 +164,7 @@ inline std::shared_ptr<Membership> use_existing(const Descriptor& file, const st
   if (status.st_uid != ::geteuid() && status.st_uid != 0 && (request.mode & 0066) == 0) {
     refuse_region(EPERM, path, "belongs to another user");
   }
-  return join_existing(file, path, request.data, request.extra_bytes);
+  return join_existing(std::move(file), path, request.data, request.extra_bytes);
 }
 
 inline std::shared_ptr<Membership> create_region(const std::string& path, const RegionRequest& request,
@@ -157,32 +176,44 @@ inline std::shared_ptr<Membership> create_region(const std::string& path, const 
     return file && !holds_nothing(file.get(), path) ? std::move(file) : Descriptor();
   };
   for (;;) {
-    if (const Descriptor file = open_live_file()) return use_existing(file, path, request, if_exists);
-    folder->open(::geteuid(), request.mode);
-    if (!folder->lock()) continue;
-    const OnExit unlock([&] { folder->unlock(); });
+    if (Descriptor file = open_live_file()) {
+      if (auto membership = use_existing(std::move(file), path, request, if_exists)) return membership;
+      continue;
+    }
+    FolderLock lock(*folder);
+    bool needless = lock.make_and_take(request.mode);
+    const OnExit undo([&] {
+      if (needless) folder->discard_unfinished();
+    });
     if (open_live_file()) continue;  // Another creator came first.
-    folder->remove_file();
+    folder->require_owner(::geteuid());
+    needless = false;
     return build_region(folder, header, request);
   }
+}
+
+// With no folder beside it, only its own first bytes can show that a file is ours to delete.
+inline void remove_lone_file(int file, const std::string& path) {
+  std::array<char, kRegionMagic.size()> magic{};
+  const auto size = checked(::pread(file, magic.data(), magic.size(), 0), "cannot read a region's header");
+  if (size != 0 && magic != kRegionMagic) {
+    refuse_region(EBADMSG, path, "is not a latchkey region, and has been left alone");
+  }
+  if (has_lost_name(status_of(file), path) || ::unlink(path.c_str()) == 0 || errno == ENOENT) return;
+  refuse_region(errno, path, "cannot be removed");
 }
 
 inline bool remove_region(const std::string& path) {
   RegionFolder folder(path);
   const Descriptor file = open_region_file(path, O_RDONLY);
-  if (folder.try_open() && folder.lock()) {
-    const OnExit unlock([&] { folder.unlock(); });
-    folder.remove_file();
-    folder.remove_folder();
-    return true;
+  FolderLock lock(folder);
+  if (!lock.take()) {
+    if (!file) return false;
+    remove_lone_file(file.get(), path);
+    if (!lock.take()) return true;  // Or else an opener has just made one.
   }
-  if (!file) return false;
-  // With no folder beside it, only its own first bytes can show that it is ours to delete.
-  std::array<char, kRegionMagic.size()> magic{};
-  if (::pread(file.get(), magic.data(), magic.size(), 0) != 0 && magic != kRegionMagic) {
-    refuse_region(EBADMSG, path, "is not a latchkey region, and has been left alone");
-  }
-  if (::unlink(path.c_str()) != 0 && errno != ENOENT) refuse_region(errno, path, "cannot be removed");
+  folder.remove_file();
+  folder.remove_folder();
   return true;
 }
 

@@ -1,11 +1,10 @@
 // The folder beside a Region's file, PATH.latchkey. It holds the FIFOs, and the file itself until it is
-// whole. A lock on it keeps creators and removers apart.
+// whole.
 #pragma once
 
 #include <latchkey/detail/region_layout.hpp>
 
 #include <dirent.h>
-#include <sys/file.h>
 
 #include <charconv>
 #include <cstdio>
@@ -19,7 +18,7 @@ class FifoName {
  public:
   enum class Kind : char { doorbell = 'b', lifeline = 'm' };
 
-  FifoName(std::uint64_t instance, Kind kind, std::size_t number) noexcept {
+  FifoName(std::uint64_t instance, Kind kind, std::uint64_t number) noexcept {
     char* end = std::to_chars(text_.data(), text_.data() + 16, instance, 16).ptr;
     *end++ = '-';
     *end++ = static_cast<char>(kind);
@@ -43,33 +42,35 @@ inline std::vector<std::string> list_folder(int folder) {
   return names;
 }
 
+inline void require_file_name(const std::filesystem::path& path) {
+  if (path.native().find('\0') != std::string::npos) refuse(EINVAL, "a region's path has a zero byte in it");
+  if (!path.has_filename() || path.filename() == "." || path.filename() == "..") {
+    refuse_region(EINVAL, path, "does not name a file");
+  }
+}
+
 class RegionFolder {
  public:
   static constexpr std::string_view kSuffix = ".latchkey";
   static constexpr const char* kUnfinished = "unfinished";
-  // Neither a planted link nor a planted FIFO can lead an open astray.
-  static constexpr int kSafely = O_NOFOLLOW | O_NONBLOCK;
+  // No planted link, FIFO or terminal can lead an open astray.
+  static constexpr int kSafely = O_NOFOLLOW | O_NONBLOCK | O_NOCTTY;
 
   explicit RegionFolder(const std::filesystem::path& path) : path_(path.string()) {
-    if (!path.has_filename() || path.filename() == "." || path.filename() == "..") {
-      refuse_region(EINVAL, path_, "does not name a file");
-    }
+    require_file_name(path);
     from_folder_ = "../" + path.filename().string();
+    from_itself_ = from_folder_ + std::string(kSuffix);
   }
 
   [[nodiscard]] const std::string& path() const noexcept { return path_; }
 
-  // Opens the folder, which it makes if need be, for a file of this owner and mode.
-  void open(uid_t owner, mode_t mode) {
-    while (true) {
-      const bool made = ::mkdir(folder_path().c_str(), 0700) == 0;
-      if (!made && errno != EEXIST) refuse_region(errno, path_, "cannot have its folder made");
-      if (!try_open()) continue;  // It has just been removed.
-      if (made) admit(mode);
-      const uid_t found = status_of(fd_.get()).st_uid;
-      if (found == owner || found == ::geteuid() || found == 0) return;
-      refuse_region(EPERM, path_, "has a folder beside it that belongs to another user");
-    }
+  [[nodiscard]] int descriptor() const noexcept { return fd_.get(); }
+
+  // Returns false if another came first.
+  [[nodiscard]] bool make(mode_t mode) const {
+    if (::mkdir(folder_path().c_str(), mode_for(mode)) == 0) return true;
+    if (errno != EEXIST) refuse_region(errno, path_, "cannot have its folder made");
+    return false;
   }
 
   // Returns false if there is none.
@@ -81,30 +82,28 @@ class RegionFolder {
         errno == ENOTDIR ? "has a link or a file where its folder belongs" : "cannot have its folder opened");
   }
 
-  // Lets in exactly those who may write to a file of this mode. The FIFOs inherit the folder's group.
-  void admit(mode_t mode) {
-    const mode_t writers = mode & 0222;
-    checked(::fchmod(fd_.get(), S_ISGID | 0700 | writers << 1 | writers | writers >> 1), "fchmod");
-  }
-
-  [[nodiscard]] bool try_lock() {
-    if (::flock(fd_.get(), LOCK_EX | LOCK_NB) == 0) return true;
-    if (errno != EWOULDBLOCK) refuse_region(errno, path_, "cannot have its folder locked");
-    return false;
-  }
-
-  // Returns false if the folder was removed meanwhile.
-  [[nodiscard]] bool lock() {
-    const Deadline deadline = deadline_in<Platform>(10 * kSecond);
-    for (Backoff backoff; !try_lock(); backoff.pause()) {
-      if (expired<Platform>(deadline))
-        refuse_region(EBUSY, path_, "is still being created after ten seconds");
-    }
-    return !is_removed();
-  }
-
+  void close() noexcept { fd_ = {}; }
   [[nodiscard]] bool is_removed() const { return status_of(fd_.get()).st_nlink == 0; }
-  void unlock() noexcept { ::flock(fd_.get(), LOCK_UN); }
+
+  // In a shared place, anyone could have made it first.
+  void require_owner(uid_t owner) const {
+    const uid_t found = status_of(fd_.get()).st_uid;
+    if (found == owner || found == ::geteuid() || found == 0) return;
+    refuse_region(EPERM, path_, "has a folder beside it that belongs to another user");
+  }
+
+  // Lets in exactly those who may write to a file of this mode. The FIFOs inherit the folder's group.
+  void admit(mode_t mode) const {
+    if (::fchmod(fd_.get(), S_ISGID | mode_for(mode)) != 0)
+      refuse_region(errno, path_, "cannot have its folder's mode set");
+  }
+
+  // Gives it the file's group and owner, as far as this process may.
+  void match(const struct stat& file) const {
+    admit(file.st_mode);
+    if (::fchown(fd_.get(), static_cast<uid_t>(-1), file.st_gid) != 0) admit(file.st_mode & ~S_IRWXG);
+    [[maybe_unused]] const int only_for_root = ::fchown(fd_.get(), file.st_uid, static_cast<gid_t>(-1));
+  }
 
   // These two do not depend on the working directory. On failure the result is empty, and errno says why.
   [[nodiscard]] Descriptor open_file() const noexcept { return open_here(from_folder_.c_str(), O_RDWR); }
@@ -121,24 +120,46 @@ class RegionFolder {
   // Replaces a FIFO whose name the caller owns. It gets its name last, so a death leaves none with the wrong
   // mode. It is opened for writing too, so the open does not block and no write raises SIGPIPE.
   [[nodiscard]] Descriptor make_fifo(const FifoName& name) const {
-    const std::string draft = draft_of(name);
+    const std::string draft = std::string(name.c_str()) + ".new";
     ::unlinkat(fd_.get(), draft.c_str(), 0);
+    struct stat folder{};
     Descriptor fifo;
     if (::mkfifoat(fd_.get(), draft.c_str(), 0600) == 0) fifo = open_here(draft.c_str(), O_RDWR);
-    if (!fifo || ::fchmod(fifo.get(), status_of(fd_.get()).st_mode & 0666) != 0 ||
+    if (!fifo || ::fstat(fd_.get(), &folder) != 0 || ::fchmod(fifo.get(), folder.st_mode & 0666) != 0 ||
         ::renameat(fd_.get(), draft.c_str(), fd_.get(), name.c_str()) != 0) {
-      refuse_region(errno, path_, errno == ENOENT ? "has been removed" : "cannot have a FIFO made");
+      const int error = errno;
+      ::unlinkat(fd_.get(), draft.c_str(), 0);
+      refuse_region(error, path_, error == ENOENT ? "has been removed" : "cannot have a FIFO made");
     }
+    // A user whose pipes could hold 64 MiB gets only small ones from then on, in every program.
+    ::fcntl(fifo.get(), F_SETPIPE_SZ, 1);
     return fifo;
   }
 
-  // Deletes only what the library puts here.
-  void empty() const {
+  [[nodiscard]] bool lacks(const FifoName& name) const noexcept {
+    struct stat status{};
+    return ::fstatat(fd_.get(), name.c_str(), &status, AT_SYMLINK_NOFOLLOW) != 0 && errno == ENOENT;
+  }
+
+  void remove_fifo(const FifoName& name) const noexcept {
+    const KeepErrno keep;
+    ::unlinkat(fd_.get(), name.c_str(), 0);
+  }
+
+  // Deletes only what the library puts here, and returns whether that was all.
+  bool clear() const {
+    bool all = true;
     for (const std::string& name : list_folder(fd_.get())) {
+      if (name == "." || name == "..") continue;
       struct stat status{};
-      if (::fstatat(fd_.get(), name.c_str(), &status, AT_SYMLINK_NOFOLLOW) != 0) continue;
-      if (S_ISFIFO(status.st_mode) || name == kUnfinished) ::unlinkat(fd_.get(), name.c_str(), 0);
+      const bool found = ::fstatat(fd_.get(), name.c_str(), &status, AT_SYMLINK_NOFOLLOW) == 0;
+      if (found && !S_ISFIFO(status.st_mode) && name != kUnfinished) {
+        all = false;
+      } else if (!found || ::unlinkat(fd_.get(), name.c_str(), 0) != 0) {
+        all = all && errno == ENOENT;
+      }
     }
+    return all;
   }
 
   void remove_file() const {
@@ -146,39 +167,55 @@ class RegionFolder {
     refuse_region(errno, path_, "cannot be removed");
   }
 
+  // A member, or one who is joining, may add a FIFO meanwhile.
   void remove_folder() const {
-    empty();
-    const std::string name = from_folder_ + std::string(kSuffix);
-    if (::unlinkat(fd_.get(), name.c_str(), AT_REMOVEDIR) == 0 || errno == ENOENT) return;
-    refuse_region(errno, path_, "cannot have its folder removed");
+    for (;;) {
+      const bool cleared = clear();
+      if (remove_if_empty()) return;
+      if (errno != ENOTEMPTY || !cleared) refuse_region(errno, path_, "cannot have its folder removed");
+    }
   }
 
   // Undoes a creation that failed. It needs no descriptor, since their lack may be the cause.
   void discard_unfinished() const noexcept {
     ::unlinkat(fd_.get(), kUnfinished, 0);
-    ::rmdir(folder_path().c_str());
-  }
-
-  void remove_fifo(const FifoName& name) const noexcept {
-    ::unlinkat(fd_.get(), name.c_str(), 0);
-    ::unlinkat(fd_.get(), draft_of(name).c_str(), 0);
+    remove_if_empty();
   }
 
  private:
-  static std::string draft_of(const FifoName& name) { return std::string(name.c_str()) + ".new"; }
+  static mode_t mode_for(mode_t file_mode) noexcept {
+    const mode_t writers = file_mode & 0222;
+    return 0700 | writers << 1 | writers | writers >> 1;
+  }
+
   [[nodiscard]] std::string folder_path() const { return path_ + std::string(kSuffix); }
+
+  bool remove_if_empty() const noexcept {
+    return ::unlinkat(fd_.get(), from_itself_.c_str(), AT_REMOVEDIR) == 0 || errno == ENOENT;
+  }
 
   std::string path_;
   std::string from_folder_;  // The file's path as seen from the folder.
+  std::string from_itself_;  // The folder's own.
   Descriptor fd_;
 };
 
 // Empty if there is no such file.
 inline Descriptor open_region_file(const std::string& path, int flags) {
+  require_file_name(path);
   Descriptor file = Descriptor::open(AT_FDCWD, path.c_str(), flags | RegionFolder::kSafely);
-  if (file || errno == ENOENT) return file;
-  refuse_region(errno, path,
-                errno == ELOOP ? "is a symbolic link, which is not followed" : "cannot be opened");
+  if (!file && errno != ENOENT) {
+    refuse_region(errno, path,
+                  errno == ELOOP ? "is a symbolic link, which is not followed" : "cannot be opened");
+  }
+  if (file && !S_ISREG(status_of(file.get()).st_mode)) refuse_region(EINVAL, path, "is not a regular file");
+  return file;
+}
+
+// Whether a file that was opened at `path` has since been removed or replaced.
+inline bool has_lost_name(const struct stat& file, const std::string& path) noexcept {
+  struct stat named{};
+  return ::lstat(path.c_str(), &named) == 0 ? !is_same_file(file, named) : errno == ENOENT;
 }
 
 }  // namespace latchkey::detail

@@ -1,13 +1,14 @@
 // The layout of a Region's file. docs/processes.md describes it; any change needs a new kRegionFormat.
 #pragma once
 
-#include <latchkey/condition_variable.hpp>
+#include <latchkey/detail/region_registry.hpp>
 #include <latchkey/detail/seat.hpp>
 
 #include <sys/mman.h>
 #include <sys/random.h>
 #include <sys/stat.h>
 
+#include <algorithm>
 #include <string>
 
 namespace latchkey::detail {
@@ -72,8 +73,7 @@ struct RegionControl {
   TableHeader<Platform> table;
   std::atomic<PeerId> creator{};
   std::atomic<std::uint32_t> next_seat{0};  // Seats are taken in turn, so that each is used again rarely.
-  std::atomic<std::uint64_t> membership_changes{0};
-  ConditionVariable membership;
+  std::atomic<std::uint64_t> joins{0};
 };
 
 // Where each part begins.
@@ -107,10 +107,13 @@ inline struct stat status_of(int fd) {
   return status;
 }
 
+inline bool is_same_file(const struct stat& a, const struct stat& b) noexcept {
+  return a.st_dev == b.st_dev && a.st_ino == b.st_ino;
+}
+
 // Reads the header without mapping the file, and checks it and the file's size.
 inline RegionHeader read_header(int file, const std::string& path) {
   const struct stat status = status_of(file);
-  if (!S_ISREG(status.st_mode)) refuse_region(EINVAL, path, "is not a regular file");
   if (status.st_size == 0) refuse_region(ENODATA, path, "is an empty file");
   RegionHeader header{.magic = {}, .data = {}};
   const auto size = checked(::pread(file, &header, sizeof header, 0), "cannot read a region's header");
@@ -157,6 +160,9 @@ class RegionMapping {
     return array<std::byte>(at_.extra, header_.extra_size);
   }
 
+  // What the slots of those who wait for a join name as their object.
+  [[nodiscard]] ObjectId joins_id() const noexcept { return at_.control; }
+
   // Who has borrowed each.
   [[nodiscard]] std::span<std::atomic<MemberId>> doorbells() const noexcept {
     return array<std::atomic<MemberId>>(at_.doorbells, header_.waiters);
@@ -170,13 +176,20 @@ class RegionMapping {
     table.size = at_.end;
   }
 
-  // What changes cannot have a checksum, but much of it can be out of range.
+  // What changes cannot have a checksum, but much of it can be out of range. This holds at every moment.
   [[nodiscard]] bool plausible() const noexcept {
     for (std::size_t number = 0; number < seats().size(); ++number) {
-      const PeerId id = seats()[number].occupant();
+      const PeerId id = seats()[number].last();
       if (id != PeerId{} && seat_of(id) != number) return false;
     }
-    return control().table.extent.load(std::memory_order_relaxed) <= header_.waiters;
+    const auto in_range = [this](const Slot<Platform>& slot) {
+      const std::uint64_t place = slot.place.load(std::memory_order_relaxed);
+      const ObjectId object = place & ~kPlaceFlags;
+      return slot.sleeper.load(std::memory_order_relaxed) < header_.waiters &&
+             (place == 0 || place == joins_id() || (object >= at_.data && object < at_.end));
+    };
+    return std::ranges::all_of(array<Slot<Platform>>(at_.slots, header_.waiters), in_range) &&
+           control().table.extent.load(std::memory_order_relaxed) <= header_.waiters;
   }
 
  private:
