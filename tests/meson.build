@@ -1,5 +1,6 @@
 subdir('unit')
 subdir('modules')
+subdir('region')
 subdir('stress')
 subdir('litmus')
 subdir('model')

@@ -1,0 +1,26 @@
+echo_peer = executable(
+  'echo_peer',
+  'echo_peer.cpp',
+  include_directories: '..',
+  dependencies: latchkey_dep,
+  build_by_default: false,
+)
+
+region_test = executable(
+  'region_test',
+  files('crashes_test.cpp', 'files_test.cpp', 'fixture.cpp', 'members_test.cpp'),
+  cpp_args: '-DECHO_PEER="@0@"'.format(echo_peer.full_path()),
+  link_depends: echo_peer,
+  dependencies: [test_support_dep, gmock_dep],
+)
+
+test('region', region_test, protocol: 'gtest', timeout: 300)
+test(
+  'region_long',
+  region_test,
+  args: '--gtest_filter=Storm.*:EachInstruction.*:*TenSeconds',
+  env: ['LATCHKEY_LONG=1'],
+  protocol: 'gtest',
+  suite: 'long',
+  timeout: 3600,
+)
