@@ -97,9 +97,11 @@ class BasicLatch {
 
   void arm(Waiter& waiter) {
     const Table& table = waiter.table();
-    waiter.slot().place.store(table.id_of(this), std::memory_order_relaxed);
+    waiter.slot().place.store(table.id_of(this), std::memory_order_release);
     waiter.slot().thread.store(detail::Runtime<Platform>::thread_id(), std::memory_order_relaxed);
-    for (std::uint64_t seen = 0; seen != kSet && seen != naming(waiter).bits();) {
+    for (std::uint64_t seen = 0; seen != naming(waiter).bits();) {
+      // No setter knows of this waiter, so it must not sleep if another thread resets before it looks.
+      if (seen == kSet) return table.wake(waiter.sleeper());
       Word word = naming(waiter);
       word.several = seen != 0 && has_waiter(table, Word::from(seen));
       if (word_.compare_exchange_strong(seen, word.bits(), std::memory_order_acq_rel,

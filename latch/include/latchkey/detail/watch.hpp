@@ -60,6 +60,8 @@ class Watch {
 
   // Afterwards the caller looks at the sources once more, and may then sleep.
   void arm(std::span<Source* const> sources) {
+    // A Region that has been closed lends its doorbells to others, whose wakes this must not drain.
+    drop_doorbells([](const Table<Platform>& table) { return table.self != 0; });
     armed_.reserve(sources.size() + 1);
     for (Source* source : sources) {
       add_waiter(source->table(), source->subject(), source);
@@ -84,7 +86,11 @@ class Watch {
     deadline = sooner<Platform>(deadline, longest_sleep());
     if (!has_descriptors && lifelines_.empty() && sleepers_.size() == 1)
       return armed_[0].waiter.sleep(deadline);
-    if (doze_in_epoll()) with_sleep_hooks<Platform>([&] { poll(deadline, report); });
+    if (doze_in_epoll()) {
+      with_sleep_hooks<Platform>([&] { poll(deadline, report); });
+    } else {
+      poll(kAlready, report);  // Or a storm of wakes would starve the descriptors.
+    }
     bool woken = false;
     for (const Sleeper& sleeper : sleepers_) woken |= armed_[sleeper.first].waiter.wake_up();
     return woken;
@@ -107,6 +113,11 @@ class Watch {
         if (lifeline.fd.get() == fd && has(io, Io::closed)) lifeline.source->hung_up(lifeline.which);
       }
     });
+  }
+
+  // Whether a source's queue has dropped its waiter. A waker that dies half-way does that with no wake.
+  [[nodiscard]] bool dropped() const noexcept {
+    return std::ranges::any_of(armed_, [](const Armed& armed) { return armed.waiter.dropped(); });
   }
 
   [[nodiscard]] Nanos longest_sleep() const noexcept {
@@ -179,7 +190,7 @@ bool sleep_until_found(Watch<Platform>& watch, std::span<BasicWaitable<Platform>
     watch.arm(sources);
     if (found()) return true;
     for (bool woken = false; !woken;) {
-      woken = watch.sleep(deadline, has_descriptors, report);
+      woken = watch.sleep(deadline, has_descriptors, report) || watch.dropped();
       const bool giving_up = expired<Platform>(deadline);
       if (found()) return true;
       if (giving_up) return false;

@@ -50,11 +50,10 @@ bool free_dead_slots(Table<Platform>& table) noexcept {
     }
     found = true;
     if (owner == 0 || !take_slot(table, index, owner)) continue;
-    if (const std::uint64_t place = slot.place.load(std::memory_order_acquire); (place & kQueued) != 0) {
-      WaitQueue<Platform>::evict_dead(table, place & ~kPlaceFlags);
-    }
+    const std::uint64_t place = slot.place.fetch_or(kVisiting, std::memory_order_acq_rel);
+    if ((place & kQueued) != 0) WaitQueue<Platform>::evict_dead(table, place & ~kPlaceFlags);
     if (!table.notes.empty()) table.notes[index].erase();
-    slot.place.store(0, std::memory_order_relaxed);
+    slot.place.store(0, std::memory_order_release);
     slot.owner.store(0, std::memory_order_release);
   }
   return found;

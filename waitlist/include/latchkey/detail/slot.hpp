@@ -15,7 +15,8 @@ inline constexpr unsigned kMemberIdBits = 30;
 // Names an object within a table, at any mapping address. A multiple of 8.
 using ObjectId = std::uint64_t;
 
-// Slot::place holds an ObjectId and these flags.
+// Slot::place holds an ObjectId and these flags. Every store to it releases, so that a destructor that waits
+// for a visitor comes after the visit, whichever later value it sees.
 inline constexpr std::uint64_t kQueued = 1;    // On that object's queue. Changes only under the queue's lock.
 inline constexpr std::uint64_t kChosen = 2;    // Has a notify_one to use, or to pass to those behind it.
 inline constexpr std::uint64_t kVisiting = 4;  // Is about to touch the queue, which must not be destroyed.

@@ -184,7 +184,8 @@ class WaitQueue {
     if (seen == (id | kChosen) && slot.place.compare_exchange_strong(seen, 0, std::memory_order_acquire))
       return;
     for (typename Platform::Backoff backoff; (seen & ~kChosen) == (id | kVisiting);) {
-      if (!table.is_alive(slot.owner.load(std::memory_order_relaxed))) return;
+      const MemberId owner = slot.owner.load(std::memory_order_relaxed);
+      if (owner != 0 && !table.is_alive(owner)) return;
       backoff.pause();
       seen = slot.place.load(std::memory_order_acquire);
     }
@@ -224,7 +225,7 @@ class WaitQueue<Platform>::Holder {
   // Call before linking the slot.
   void admit(SlotIndex index) noexcept {
     table_.slot(index).reset();
-    table_.slot(index).place.store(table_.id_of(&queue_) | kQueued, std::memory_order_relaxed);
+    table_.slot(index).place.store(table_.id_of(&queue_) | kQueued, std::memory_order_release);
     word_.idle = 0;
   }
 
@@ -246,7 +247,7 @@ class WaitQueue<Platform>::Holder {
   void evict_all() noexcept {
     list().clear();
     tree().clear();
-    queue_.may_be_visited_ = true;
+    if (!queue_.may_be_visited_) queue_.may_be_visited_ = true;  // Once set, retire() may be reading it.
     const std::uint64_t queued_here = table_.id_of(&queue_) | kQueued;
     for (SlotIndex i = 0, extent = table_.extent(); i < extent; ++i) {
       if ((table_.slot(i).place.load(std::memory_order_relaxed) & ~kVisiting) == queued_here) wake(i);

@@ -4,6 +4,8 @@
 #include <latchkey/detail/on_exit.hpp>
 #include <latchkey/detail/process.hpp>
 
+#include <algorithm>
+
 namespace latchkey::detail {
 
 // Runs sleep() between the thread's hooks, if it has any.
@@ -38,13 +40,14 @@ class Waiter {
         member_(std::exchange(other.member_, kMovedFrom)),
         index_(other.index_),
         sleeper_(other.sleeper_),
+        has_queued_(other.has_queued_),
         unfenced_at_(other.unfenced_at_) {}
   Waiter& operator=(Waiter&&) = delete;
 
   ~Waiter() {
     if (!owns_slot()) return;
     if (!table_->notes.empty()) table_->notes[index_].erase();
-    slot().place.store(0, std::memory_order_relaxed);
+    slot().place.store(0, std::memory_order_release);
     slot().owner.store(0, std::memory_order_release);
   }
 
@@ -60,12 +63,18 @@ class Waiter {
     return (slot().place.load(std::memory_order_acquire) & kQueued) != 0;
   }
 
+  // Whether it has called rely_on_heavy_fence(), and is no longer on that queue.
+  [[nodiscard]] bool dropped() const noexcept { return has_queued_ && !queued(); }
+
   // Says that the wake, if it came from notify_one, has done its job and is not to be passed on.
-  void use_wake() const noexcept { slot().place.store(0, std::memory_order_relaxed); }
+  void use_wake() const noexcept { slot().place.store(0, std::memory_order_release); }
 
   // Call after queueing on an object whose notifiers may have used no fence.
   void rely_on_heavy_fence() noexcept {
+    has_queued_ = true;
     unfenced_at_ = table_->header->unfenced_at.load(std::memory_order_relaxed);
+    // Another process wrote it, perhaps in another time namespace.
+    if (unfenced_at_ != 0) unfenced_at_ = std::clamp<Nanos>(unfenced_at_, 1, Platform::now(CLOCK_MONOTONIC));
   }
 
   // How long it may sleep before it must look again unasked. Without a heavy fence, a notifier's store may
@@ -125,6 +134,7 @@ class Waiter {
   MemberId member_;
   SlotIndex index_;
   SlotIndex sleeper_;
+  bool has_queued_ = false;
   Nanos unfenced_at_ = 0;
 };
 
