@@ -25,10 +25,12 @@ class Choices {
     return random_ && generator_() % rarity_ != 0 ? 0 : choose(count);
   }
 
+  [[nodiscard]] bool on_new_ground() const noexcept { return !random_ && !known_ && depth_ == path_.size(); }
+  [[nodiscard]] bool known() const noexcept { return known_; }
+
   // If an earlier schedule was in this state with as many preemptions left, all that can follow has been
   // tried, so the rest of this one does not branch.
   void reach(std::uint64_t state, int preemptions_left) {
-    if (random_ || known_ || depth_ < path_.size()) return;
     const auto [seen, is_new] = states_.try_emplace(state, preemptions_left);
     known_ = !is_new && seen->second >= preemptions_left;
     if (!known_) seen->second = preemptions_left;

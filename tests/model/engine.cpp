@@ -39,12 +39,9 @@ constexpr Nanos kBrief = std::chrono::nanoseconds(kBriefly).count();
 constexpr std::size_t kMostSteps = 5000;
 
 std::uint64_t mix(std::uint64_t hash, std::uint64_t value) {
-  const auto scramble = [](std::uint64_t x) {
-    x = (x ^ x >> 30) * 0xBF58476D1CE4E5B9;
-    x = (x ^ x >> 27) * 0x94D049BB133111EB;
-    return x ^ x >> 31;
-  };
-  return scramble(scramble(hash + 0x9E3779B97F4A7C15) + value);
+  hash = (hash ^ hash >> 30) * 0xBF58476D1CE4E5B9 + value + 0x9E3779B97F4A7C15;
+  hash = (hash ^ hash >> 27) * 0x94D049BB133111EB;
+  return hash ^ hash >> 31;
 }
 
 struct Thread {
@@ -62,6 +59,7 @@ struct Thread {
 
   const std::function<void()>* handler = nullptr;
   std::jmp_buf* grave = nullptr;
+  Death death = Death::anywhere;
 
   std::size_t writes_before_own = 0;  // How many there had been when it came to its last one.
   bool hoists_next_load = false;
@@ -73,11 +71,18 @@ struct Variable {
 };
 
 struct Cell {
-  rl::atomic<std::uint64_t>* atomic;
+  struct Version {
+    std::uint64_t value = 0;
+    std::uint64_t history = 0;  // Its writer's.
+  };
+
+  rl::atomic_data_impl<kThreads>* orders;
   VariableId lifetime;  // Read by each access and written by the destructor, so that those must be ordered.
-  std::array<std::uint64_t, rl::atomic_history_size> writes{};  // Their histories, the newest first.
-  std::size_t written_at = 0;                                   // An index into Schedule::trace.
-  unsigned readers = 0;                                         // Of the newest value, a bit for each.
+  std::array<Version, rl::atomic_history_size> versions{};  // Relacy says which one an access gets.
+  std::size_t written_at = 0;                               // An index into `trace`.
+  unsigned readers = 0;                                     // Of the newest version, a bit for each.
+
+  [[nodiscard]] unsigned newest() const { return orders->current_index_ % rl::atomic_history_size; }
 };
 
 struct Event {
@@ -96,6 +101,7 @@ struct Write {
 struct Schedule {
   std::array<Thread, kThreads> threads;
   int preemptions_left = 0;
+  unsigned next = 0;
   bool over = false;
   Nanos time = kStart;  // Passes only while no thread can run.
   Nanos time_allowed = 0;
@@ -103,7 +109,6 @@ struct Schedule {
   void (*announce_death)() = nullptr;
 
   bool may_be_stale = false;  // For the load in progress.
-  unsigned staleness = 0;
 };
 
 // Relacy calls back through types, not objects, so the state of the check in progress is global.
@@ -117,6 +122,7 @@ std::vector<Write> writes;
 std::vector<Event> trace;
 std::string failure;
 
+rl::thread_info_base& relacy_thread() { return *rl::ctx().threadx_; }
 Thread& self() { return schedule.threads[this_thread()]; }
 void remember(std::uint64_t value) { self().history = mix(self().history, value); }
 
@@ -179,16 +185,19 @@ unsigned pass_time() {
 unsigned pick_thread() {
   const unsigned current = this_thread();
   const bool bounded = preemption_bound != INT_MAX && !choices->random();
-  std::uint64_t state = bounded ? current : 0;
   for (unsigned i = 0; i < kThreads; ++i) {
-    const Thread& thread = schedule.threads[i];
-    if (thread.starting) return i;  // Nothing that it does before its first step depends on when.
-    state = mix(state, thread.history + (thread.outdated ? 1 : 0));
+    if (schedule.threads[i].starting)
+      return i;  // Nothing that it does before its first step depends on when.
   }
-  choices->reach(state, schedule.preemptions_left);
+  if (choices->on_new_ground()) {
+    std::uint64_t state = bounded ? current : 0;
+    for (const Thread& thread : schedule.threads)
+      state = mix(state, thread.history + (thread.outdated ? 1 : 0));
+    choices->reach(state, schedule.preemptions_left);
+  }
 
   const bool could_go_on = can_run(current);
-  if (could_go_on && bounded && schedule.preemptions_left == 0) return current;
+  if (could_go_on && (choices->known() || (bounded && schedule.preemptions_left == 0))) return current;
   std::array<unsigned, kThreads> candidates{};
   unsigned count = 0;
   for (unsigned i = 0; i < kThreads; ++i) {
@@ -204,7 +213,8 @@ unsigned pick_thread() {
 void switch_threads() {
   if (trace.size() > kMostSteps) fail("the threads never finish");
   remember(0);
-  rl::ctx().sched();
+  schedule.next = pick_thread();
+  if (schedule.next != this_thread()) rl::ctx().sched();
 }
 
 // Relacy's allocator branches at every free(), which doubles the search to no purpose here.
@@ -232,14 +242,12 @@ class Scheduler : public rl::scheduler<Scheduler, rl::scheduler_thread_info, kTh
 
   rl::thread_id_t schedule_impl(rl::unpark_reason& reason, unsigned /*yield*/) {
     reason = rl::unpark_reason_normal;
-    return model::schedule.over ? running_threads[0] : static_cast<rl::thread_id_t>(pick_thread());
+    return model::schedule.over ? running_threads[0] : static_cast<rl::thread_id_t>(model::schedule.next);
   }
 
   // Relacy asks whether a load that may return an older value does.
   static unsigned rand_impl(unsigned count, rl::sched_type /*type*/) {
-    const unsigned older = model::schedule.may_be_stale ? choices->choose(count) : 0;
-    model::schedule.staleness += older;
-    return older;
+    return model::schedule.may_be_stale ? choices->choose(count) : 0;
   }
 
   [[nodiscard]] rl::iteration_t iteration_count_impl() const { return iter_; }
@@ -252,7 +260,7 @@ struct Simulation : rl::test_suite<Simulation, kThreads> {
   static void thread(unsigned index) {
     if (index == 0) {
       (*check_body)();
-      for (const Cell& cell : cells) delete cell.atomic;
+      for (const Cell& cell : cells) rl::ctx().atomic_dtor(cell.orders);
       for (const Variable& variable : variables) rl::ctx().var_dtor(variable.accesses);
       schedule.over = true;
     }
@@ -265,9 +273,9 @@ struct Simulation : rl::test_suite<Simulation, kThreads> {
   }
 };
 
-void maybe_die() {
-  if (self().grave == nullptr || !happens_now()) return;
-  _longjmp(*self().grave, 1);
+void maybe_die(Death here = Death::anywhere) {
+  if (self().grave == nullptr) return;
+  if (self().death == Death::anywhere ? happens_now() : here == self().death) _longjmp(*self().grave, 1);
 }
 
 void take_signal() {
@@ -278,7 +286,7 @@ void take_signal() {
 
 void access(VariableId id, bool changes) {
   const Variable& variable = variables[static_cast<std::size_t>(id)];
-  rl::thread_info_base& thread = *rl::ctx().threadx_;
+  rl::thread_info_base& thread = relacy_thread();
   if (variable.destroyed) fail("thread " + std::to_string(this_thread()) + " touches a destroyed object");
   if (!(changes ? variable.accesses->store(thread) : variable.accesses->load(thread))) {
     fail("a data race, at a " + std::string(changes ? "write or destruction" : "read") + " by thread " +
@@ -288,35 +296,32 @@ void access(VariableId id, bool changes) {
 
 Cell& at(CellId id) { return cells[static_cast<std::size_t>(id)]; }
 
-rl::memory_order to_relacy(std::memory_order order) { return static_cast<rl::memory_order>(order); }
-
-// Runs one of Relacy's operations, which would otherwise take a step of its own.
-template <class Operation>
-std::uint64_t operate(CellId id, const char* what, Where where, Operation operation) {
-  Cell& cell = at(id);
-  note(what, where, static_cast<int>(id));
-  access(cell.lifetime, /*changes=*/false);
-  const rl::preemption_disabler indivisible(rl::ctx());
-  schedule.may_be_stale = cell.written_at > schedule.settled_at;
-  schedule.staleness = 0;
-  trace.back().value = operation(*cell.atomic);
-  remember(cell.writes[schedule.staleness]);
-  cell.readers |= 1U << this_thread();
-  if (schedule.staleness > 0) {
-    trace.back().what = "loads an old value of";
-    cell.readers &= ~(1U << this_thread());
-    self().outdated = true;
-  }
-  return trace.back().value;
+bool acquires(std::memory_order order) {
+  return order != std::memory_order_relaxed && order != std::memory_order_release;
 }
 
-template <class Operation>
-void change(CellId id, const char* what, Where where, std::uint64_t value, Operation operation) {
-  writes.push_back({id, engine::peek(id)});
-  operate(id, what, where, [&](auto& atomic) { return operation(atomic), value; });
+// read(thread, orders) is Relacy's operation, and returns the index of a version.
+std::uint64_t read_cell(CellId id, Where where, auto read) {
   Cell& cell = at(id);
-  std::shift_right(cell.writes.begin(), cell.writes.end(), 1);
-  cell.writes[0] = self().history;
+  access(cell.lifetime, /*changes=*/false);
+  schedule.may_be_stale = cell.written_at > schedule.settled_at;
+  const unsigned index = read(relacy_thread(), cell.orders);
+  if (index >= cell.versions.size()) fail("an Atomic is read before its construction is visible");
+  const bool stale = index != cell.newest();
+  cell.readers = (cell.readers & ~(1U << this_thread())) | (stale ? 0 : 1U << this_thread());
+  self().outdated |= stale;
+  remember(cell.versions[index].history);
+  note(stale ? "reads an old value of" : "reads", where, static_cast<int>(id), cell.versions[index].value);
+  return cell.versions[index].value;
+}
+
+void write_cell(CellId id, std::uint64_t value, Where where, auto write) {
+  Cell& cell = at(id);
+  note("writes", where, static_cast<int>(id), value);
+  access(cell.lifetime, /*changes=*/false);
+  writes.push_back({id, engine::peek(id)});
+  remember(cell.versions[cell.newest()].history);
+  cell.versions[write(relacy_thread(), cell.orders)] = {value, self().history};
   cell.written_at = trace.size();
   for (unsigned i = 0; i < kThreads; ++i) {
     if (i != this_thread() && (cell.readers >> i & 1) != 0) schedule.threads[i].outdated = true;
@@ -331,10 +336,10 @@ void print_trace_on_abort(int /*signal*/) { std::cerr << describe_trace(); }
 
 void check(Search search, const std::function<void()>& body) {
   const bool deep = mode_is("deep");
-  const bool bounded = search.preemptions != INT_MAX;
   check_body = &body;
-  preemption_bound = search.preemptions + (deep && bounded ? 1 : 0);
-  choices.emplace(search.random * (deep ? 100L : 1L));
+  preemption_bound = deep ? search.deep_preemptions : search.preemptions;
+  const bool bounded = preemption_bound != INT_MAX;
+  choices.emplace(!bounded ? 0 : deep ? 100'000 : 1000);
   std::signal(SIGABRT, print_trace_on_abort);
 
   std::ostream nowhere(nullptr);
@@ -386,8 +391,9 @@ unsigned choose(unsigned count) {
 unsigned this_thread() noexcept { return rl::thread_index(); }
 unsigned steps_taken() noexcept { return self().steps; }
 
-void dying(const std::function<void()>& body) {
+void dying(const std::function<void()>& body, Death death) {
   std::jmp_buf grave;
+  self().death = death;
   self().grave = &grave;
   if (_setjmp(grave) == 0) body();
   self().grave = nullptr;
@@ -418,7 +424,7 @@ void step(bool has_effect) {
 }
 
 void sleep_until(const std::function<bool()>& ready, detail::Deadline deadline, Where where) {
-  maybe_die();
+  maybe_die(Death::asleep);
   Thread& thread = self();
   const bool brief = deadline.at - now() <= kBrief;
   note("may sleep", where);
@@ -446,8 +452,8 @@ void spin(bool first, Nanos at_most, Where where) {
   const detail::Deadline deadline{.at = at_most == kForever ? kForever : now() + at_most};
   if (!first) sleep_until([&thread] { return thread.outdated; }, deadline, where);
   thread.outdated = false;
-  rl::thread_info_base& relacy = *rl::ctx().threadx_;
-  relacy.last_yield_ = relacy.own_acq_rel_order_;  // An old value that it has seen does not come again.
+  // An old value that it has seen does not come again.
+  relacy_thread().last_yield_ = relacy_thread().own_acq_rel_order_;
 }
 
 void depend_on(std::uint64_t& history, bool changes) noexcept {
@@ -464,48 +470,64 @@ Nanos now() noexcept {
 void on_death(void (*announce)()) noexcept { schedule.announce_death = announce; }
 
 CellId make_cell(std::uint64_t value) {
-  cells.push_back({.atomic = new rl::atomic<std::uint64_t>, .lifetime = make_variable()});
-  const rl::preemption_disabler indivisible(rl::ctx());
-  cells.back().atomic->store(value, rl::mo_relaxed, {});
+  auto* orders = static_cast<rl::atomic_data_impl<kThreads>*>(rl::ctx().atomic_ctor(nullptr));
+  Cell& cell = cells.emplace_back(Cell{.orders = orders, .lifetime = make_variable()});
+  cell.versions[relacy_thread().atomic_store_relaxed(orders)].value = value;
   return static_cast<CellId>(cells.size() - 1);
 }
 
 void destroy(CellId cell) { destroy(at(cell).lifetime); }
 
-std::uint64_t peek(CellId cell) noexcept { return at(cell).atomic->debug_value(); }
+std::uint64_t peek(CellId cell) noexcept { return at(cell).versions[at(cell).newest()].value; }
 
 std::uint64_t load(CellId cell, std::memory_order order, Where where) {
-  const rl::memory_order used = to_relacy(order_at(where, "load", order));
+  order = order_at(where, "load", order);
   if (std::exchange(self().hoists_next_load, false)) {
     const auto since = std::span(writes).subspan(self().writes_before_own);
     const auto missed = std::ranges::find(since, cell, &Write::cell);
     if (missed != since.end() && maybe()) return missed->replaced;
   }
-  return operate(cell, "loads", where, [used](auto& atomic) { return atomic.load(used, {}); });
+  return read_cell(cell, where, [order](auto& thread, auto* orders) {
+    if (order == std::memory_order_seq_cst) return thread.atomic_load_seq_cst(orders);
+    return acquires(order) ? thread.atomic_load_acquire(orders) : thread.atomic_load_relaxed(orders);
+  });
 }
 
 std::uint64_t load_newest(CellId cell, std::memory_order order, Where where) {
-  const rl::memory_order used = to_relacy(order_at(where, "failure", order));
-  return operate(cell, "finds", where, [used](auto& atomic) {
-    std::uint64_t value = ~atomic.debug_value();
-    atomic.compare_exchange_strong(value, 0, used, {});
-    return value;
+  order = order_at(where, "failure", order);
+  return read_cell(cell, where, [order](auto& thread, auto* orders) {
+    return acquires(order) ? thread.atomic_load_acquire_rmw(orders) : thread.atomic_load_relaxed_rmw(orders);
   });
 }
 
 void store(CellId cell, std::uint64_t value, std::memory_order order, Where where) {
-  const rl::memory_order used = to_relacy(order_at(where, "store", order));
-  change(cell, "stores", where, value, [&](auto& atomic) { atomic.store(value, used, {}); });
+  order = order_at(where, "store", order);
+  write_cell(cell, value, where, [order](auto& thread, auto* orders) {
+    if (order == std::memory_order_seq_cst) return thread.atomic_store_seq_cst(orders);
+    if (order == std::memory_order_release) return thread.atomic_store_release(orders);
+    // Relacy lets this continue a release by the same thread, as C++11 did and C++20 does not.
+    const unsigned index = thread.atomic_store_relaxed(orders);
+    std::ranges::copy(static_cast<rl::thread_info<kThreads>&>(thread).release_fence_order_,
+                      orders->history_[index].acq_rel_order_);
+    return index;
+  });
 }
 
 void exchange(CellId cell, std::uint64_t value, std::memory_order order, Where where) {
-  const rl::memory_order used = to_relacy(order_at(where, "update", order));
-  change(cell, "updates", where, value, [&](auto& atomic) { atomic.exchange(value, used, {}); });
+  order = order_at(where, "update", order);
+  write_cell(cell, value, where, [order](auto& thread, auto* orders) {
+    bool unused = false;
+    if (order == std::memory_order_relaxed) return thread.atomic_rmw_relaxed(orders, unused);
+    if (order == std::memory_order_release) return thread.atomic_rmw_release(orders, unused);
+    if (order == std::memory_order_acq_rel) return thread.atomic_rmw_acq_rel(orders, unused);
+    if (order == std::memory_order_seq_cst) return thread.atomic_rmw_seq_cst(orders, unused);
+    return thread.atomic_rmw_acquire(orders, unused);
+  });
 }
 
 VariableId make_variable() {
   variables.push_back({rl::ctx().var_ctor()});
-  variables.back().accesses->init(*rl::ctx().threadx_);
+  variables.back().accesses->init(relacy_thread());
   return static_cast<VariableId>(variables.size() - 1);
 }
 
@@ -527,7 +549,7 @@ void fence(std::memory_order order, Where where) {
   step(/*has_effect=*/false);
   note("fences", where);
   const rl::preemption_disabler indivisible(rl::ctx());
-  rl::atomic_thread_fence(to_relacy(used), {});
+  rl::atomic_thread_fence(static_cast<rl::memory_order>(used), {});
   if (used == std::memory_order_seq_cst) join_histories();
 }
 

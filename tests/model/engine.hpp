@@ -29,17 +29,16 @@ using Where = std::source_location;
 // Thread 0 runs the body of a check. The rest are run()'s.
 inline constexpr unsigned kThreads = 5;
 
+// Every schedule that takes the processor from a running thread at most so often, and then, if that leaves
+// any out, some at random. With LATCHKEY_MODEL=deep in the environment the search goes further.
 struct Search {
-  // Every schedule that takes the processor from a running thread at most this often...
-  int preemptions = INT_MAX;
-  // ...and then this many at random, with no such bound.
-  int random = 0;
+  int preemptions;
+  int deep_preemptions;
 };
-inline constexpr Search kEverySchedule{};
-constexpr Search within(int preemptions) { return {.preemptions = preemptions, .random = 3000}; }
-constexpr Search at_random(int schedules) { return {.preemptions = 0, .random = schedules}; }
+inline constexpr Search kEverySchedule{INT_MAX, INT_MAX};
+inline constexpr Search kEveryScheduleIfDeep{3, INT_MAX};
+constexpr Search within(int preemptions) { return {preemptions, preemptions + 1}; }
 
-// With LATCHKEY_MODEL=deep in the environment: one more preemption, and many more random schedules.
 void check(Search search, const std::function<void()>& body);
 
 // Runs up to four functions as threads 1, 2..., and returns when each has returned or died.
@@ -56,8 +55,13 @@ unsigned this_thread() noexcept;
 // How many atomic operations, fences and system calls this thread has made.
 unsigned steps_taken() noexcept;
 
-// Runs body(), but dies before any one of its writes or system calls, or else at its end. No destructor runs.
-void dying(const std::function<void()>& body);
+enum class Death : std::uint8_t {
+  anywhere,  // Before any one of its writes or system calls.
+  asleep,    // In its first sleep.
+};
+
+// Runs body(), but dies in it, or else at its end. No destructor runs.
+void dying(const std::function<void()>& body, Death death = Death::anywhere);
 
 // Runs body(), and handler() on the same thread at any one of its steps, or else at its end.
 void interrupted_by(const std::function<void()>& handler, const std::function<void()>& body);

@@ -13,11 +13,15 @@ namespace latchkey::model {
 
 using detail::Deadline;
 
+// How often each thread has gone to sleep in a futex or in epoll.
+inline std::array<Ghost<unsigned>, kThreads> sleeps;
+
 inline void futex_wait(Atomic<std::uint32_t>& word, std::uint32_t expected, Deadline deadline, Where where) {
   const unsigned self = 1U << this_thread();
   engine::step(/*has_effect=*/true);
   if (word.newest(std::memory_order_relaxed, where) != expected) return;
   word.sleepers().edit() |= self;
+  ++sleeps[this_thread()].edit();
   engine::sleep_until([&] { return (word.sleepers().peek() & self) == 0; }, deadline, where);
   if ((word.sleepers().get() & self) != 0) word.sleepers().edit() &= ~self;
 }
@@ -160,6 +164,7 @@ class Poller {
       }
       return false;
     };
+    if (deadline.at != 0) ++sleeps[this_thread()].edit();
     engine::sleep_until(readable, alarm_.at < deadline.at ? alarm_ : deadline, where);
   }
 

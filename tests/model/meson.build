@@ -17,7 +17,18 @@ model_engine = static_library(
 model_dep = declare_dependency(link_with: model_engine, dependencies: [latchkey_dep, gtest_dep])
 
 model_checks = {
-  'library': executable('model_library', 'condition_variable_test.cpp', dependencies: model_dep),
+  'library': executable(
+    'model_library',
+    'condition_variable_test.cpp',
+    'death_test.cpp',
+    'latch_test.cpp',
+    'locked_wait_test.cpp',
+    'spin_lock_test.cpp',
+    'table_test.cpp',
+    'wait_set_test.cpp',
+    'watermark_test.cpp',
+    dependencies: model_dep,
+  ),
 }
 if demo_dep.found()
   model_checks += {'wal_ring': executable('model_wal_ring', 'wal_ring_test.cpp', dependencies: [model_dep, demo_dep])}

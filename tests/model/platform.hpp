@@ -43,6 +43,7 @@ struct Platform {
   static constexpr unsigned kIdleNotifies = 1;
 
   static inline Ghost<bool> refuses_heavy_fence;
+  static inline Ghost<bool> refuses_wakes;
 
   static Nanos now(clockid_t /*clock*/) noexcept { return engine::now(); }
 
@@ -61,6 +62,7 @@ struct Platform {
     model::futex_wait(word, expected, deadline, where);
   }
   static bool futex_wake(Atomic<std::uint32_t>& word, bool /*shared*/) noexcept {
+    if (refuses_wakes.get()) return false;
     model::futex_wake(word);
     return true;
   }
@@ -113,7 +115,9 @@ class Process {
     memory_.attach(table_);
     for (unsigned i = 0; i < kThreads; ++i) favourites_[i] = options.fresh ? 0 : i;
     Descriptors::writes = {};
+    sleeps = {};
     Platform::refuses_heavy_fence = false;
+    Platform::refuses_wakes = false;
     region_of = nullptr;
     current_ = this;
   }

@@ -1,0 +1,70 @@
+#include "region.hpp"
+
+#include <latchkey/spin_lock.hpp>
+
+#include <gtest/gtest.h>
+
+namespace latchkey::model {
+namespace {
+
+using SpinLock = BasicSpinLock<Platform>;
+
+// Returns whether it took the lock from a dead holder.
+bool lock_as_member(Region& region, SpinLock& lock) {
+  const auto is_dead = [&](std::uint32_t member) { return !region.is_alive(member); };
+  return detail::SpinLockAccess::lock_as(lock, region.table().self, is_dead);
+}
+
+TEST(SpinLock, ExcludesAndOrders) {
+  check(kEverySchedule, [] {
+    SpinLock lock;
+    Plain<int> count = 0;
+    const auto add = [&] { lock.lock(), count = count + 1, lock.unlock(); };
+    run({add, add, add});
+    require(count == 3);
+  });
+}
+
+TEST(SpinLock, ATryThatSucceedsExcludes) {
+  check(kEverySchedule, [] {
+    SpinLock lock;
+    Plain<int> count = 0;
+    const auto add_if = [&](bool locked) {
+      if (locked) count = count + 1, lock.unlock();
+    };
+    run({[&] { lock.lock(), add_if(true); }, [&] { add_if(lock.try_lock()); },
+         [&] { add_if(lock.try_lock_for(kBriefly)); }});
+    require(lock.try_lock());
+  });
+}
+
+TEST(SpinLock, ExactlyOneSurvivorTakesOverFromADeadHolder) {
+  check(kEverySchedule, [] {
+    Process process;
+    Region region;
+    SpinLock lock;
+    Plain<int> count = 0;
+    Plain<int> takeovers = 0;
+    bool died_holding = false;
+    const auto survive = [&] {
+      if (lock_as_member(region, lock)) takeovers = takeovers + 1;
+      count = count + 1;
+      lock.unlock();
+    };
+    run({[&] {
+           dying([&] {
+             require(!lock_as_member(region, lock));
+             died_holding = true;
+             count = count + 1;
+             lock.unlock();
+             died_holding = false;
+           });
+         },
+         survive, survive});
+    const int last = lock_as_member(region, lock) ? 1 : 0;
+    require(takeovers + last == (died_holding ? 1 : 0));
+  });
+}
+
+}  // namespace
+}  // namespace latchkey::model

@@ -1,0 +1,304 @@
+// WaitSet and wait_any.
+#include "parts.hpp"
+#include "region.hpp"
+
+#include <latchkey/wait_any.hpp>
+#include <latchkey/wait_set.hpp>
+
+namespace latchkey::model {
+namespace {
+
+using WaitSet = BasicWaitSet<Platform>;
+
+// One source of each kind, tagged with its index.
+struct Sources {
+  enum Kind : std::uint8_t { kLatch, kPredicate, kPosition, kStop, kSocket };
+
+  void add_to(WaitSet& set, unsigned kind) {
+    if (kind == kLatch) set.add(latch, kind);
+    if (kind == kPredicate) set.add(cv.when(flag.predicate()), kind);
+    if (kind == kPosition) set.add(mark.at_least(5), kind);
+    if (kind == kStop) set.add(stop.get_token(), kind);
+    if (kind == kSocket) set.add(Descriptors::kSocket, Io::readable, kind);
+  }
+
+  void make_ready(unsigned kind) {
+    if (kind == kLatch) latch.set();
+    if (kind == kPredicate) flag.raise(), cv.notify_one();
+    if (kind == kPosition) mark.advance(5);
+    if (kind == kStop) stop.request_stop();
+    if (kind == kSocket) Descriptors::write(Descriptors::kSocket);
+  }
+
+  Latch latch;
+  ConditionVariable cv;
+  Flag flag;
+  Watermark mark;
+  StopSource stop;
+};
+
+bool is_only(const Events& events, std::uint64_t tag) { return events.size() == 1 && events[0].tag == tag; }
+
+// Waits as another event loop would.
+Events wait_in_loop(WaitSet& set) {
+  const int handle = set.native_handle();
+  for (;;) {
+    if (set.arm()) Poller::await_readable(handle);
+    if (const Events events = set.poll(); !events.empty()) return events;
+  }
+}
+
+TEST(WaitSet, EachKindOfSourceWakesItOnAFutex) {
+  check(kEverySchedule, [] {
+    Process process;
+    Sources sources;
+    const unsigned kind = choose(Sources::kSocket);
+    run({[&] {
+           WaitSet set;
+           for (unsigned each = 0; each < Sources::kSocket; ++each) sources.add_to(set, each);
+           require(is_only(set.wait(), kind));
+           require(is_only(set.wait(), kind));  // It is level-triggered.
+         },
+         [&] { sources.make_ready(kind); }});
+  });
+}
+
+TEST(WaitSet, EachKindOfSourceWakesItInEpollOrAnotherLoop) {
+  check(kEveryScheduleIfDeep, [] {
+    Process process;
+    Sources sources;
+    const unsigned kind = choose(Sources::kSocket + 1);
+    if (kind == Sources::kPredicate) any_temperature(sources.cv);
+    if (kind == Sources::kPosition) any_temperature(sources.mark);
+    run({[&] {
+           WaitSet set;
+           sources.add_to(set, Sources::kSocket);
+           sources.add_to(set, kind % Sources::kSocket);
+           if (maybe()) allow_early_wake();
+           require(is_only(maybe() ? set.wait() : wait_in_loop(set), kind));
+         },
+         [&] { sources.make_ready(kind); }});
+  });
+}
+
+TEST(WaitSet, ArmsAgainAfterAWakeThatFindsNothing) {
+  check(kEveryScheduleIfDeep, [] {
+    Process process;
+    Sources sources;
+    run({[&] {
+           WaitSet set;
+           sources.add_to(set, Sources::kPredicate);
+           const unsigned how = choose(3);
+           if (how == 1) sources.add_to(set, Sources::kSocket);
+           require(is_only(how == 2 ? wait_in_loop(set) : set.wait(), Sources::kPredicate));
+         },
+         [&] { sources.cv.notify_one(), sources.make_ready(Sources::kPredicate); }});
+  });
+}
+
+TEST(WaitSet, TwoSourcesBecomeReadyAtOnce) {
+  check(within(3), [] {
+    Process process;
+    Sources sources;
+    const unsigned second = maybe() ? Sources::kPredicate : Sources::kSocket;
+    run({[&] {
+           WaitSet set;
+           sources.add_to(set, Sources::kLatch);
+           sources.add_to(set, second);
+           for (int reported = 0; reported < 2;) {
+             for (const Event& event : set.wait()) set.remove(event.source), ++reported;
+           }
+         },
+         [&] { sources.make_ready(Sources::kLatch); }, [&] { sources.make_ready(second); }});
+  });
+}
+
+TEST(WaitSet, AStormOfNotifiesDoesNotStarveADescriptor) {
+  check(kEverySchedule, [] {
+    Process process;
+    Sources sources;
+    run({[&] {
+      WaitSet set;
+      sources.add_to(set, Sources::kSocket);
+      // As if another thread notified during every look, from the second on.
+      const auto never = [&, looks = 0]() mutable {
+        if (++looks == 2) sources.make_ready(Sources::kSocket);
+        return sources.cv.notify_all(), false;
+      };
+      set.add(sources.cv.when(never), Sources::kPredicate);
+      require(is_only(set.wait(), Sources::kSocket));
+    }});
+  });
+}
+
+TEST(WaitSet, UsesUpNoNotifyOne) {
+  check(within(2), [] {
+    Process process;
+    Sources sources;
+    run({[&] {
+           WaitSet set;
+           sources.add_to(set, Sources::kPredicate);
+           set.wait();
+         },
+         [&] { sources.cv.wait(sources.flag.predicate()); },
+         [&] { sources.make_ready(Sources::kPredicate); }});
+  });
+}
+
+TEST(WaitSet, ALatchWakesEveryArmedSetOfItsThread) {
+  check(kEverySchedule, [] {
+    Process process;
+    Latch latch;
+    run({[&] {
+           WaitSet outer;
+           WaitSet inner;
+           outer.add(latch, 0);
+           inner.add(latch, 0);
+           const int handle = outer.native_handle();
+           const bool armed = outer.arm();
+           maybe() ? void(inner.wait()) : void(inner.wait_for(kBriefly));
+           if (armed) Poller::await_readable(handle);
+           require(is_only(wait_in_loop(outer), 0));
+         },
+         [&] { latch.set(); }});
+  });
+}
+
+TEST(WaitSet, AResetByAnotherThreadLosesNoLaterSet) {
+  check(kEverySchedule, [] {
+    Process process;
+    Latch latch;
+    run({[&] {
+           WaitSet set;
+           set.add(latch, 0);
+           require(is_only(maybe() ? set.wait() : wait_in_loop(set), 0));
+         },
+         [&] { latch.set(), latch.reset(), latch.set(); }});
+  });
+}
+
+TEST(WaitSet, AChangeToAnArmedSetSendsTheOtherLoopRound) {
+  check(kEverySchedule, [] {
+    Process process;
+    Watermark mark;
+    run({[&] {
+           WaitSet set;
+           const Source position = set.add(mark.at_least(9), 0);
+           const int handle = set.native_handle();
+           require(set.arm());
+           set.modify(position, mark.at_least(5));
+           Poller::await_readable(handle);
+           require(is_only(wait_in_loop(set), 0));
+         },
+         [&] { mark.advance(5); }});
+  });
+}
+
+TEST(WaitSet, ALateSetterDoesNoHarmToTheNextSet) {
+  check(within(3), [] {
+    Process process;
+    std::array<std::optional<Latch>, 2> latches;
+    for (auto& latch : latches) latch.emplace();
+    run({[&] {
+           for (auto& latch : latches) {  // The second gets the first one's slot and doorbell.
+             WaitSet set;
+             set.add(Descriptors::kSocket, Io::readable, 1);
+             const Source source = set.add(*latch, 0);
+             allow_early_wake();
+             require(is_only(set.wait(), 0));
+             set.remove(source);
+             latch.reset();
+           }
+         },
+         [&] { latches[0]->set(); }, [&] { latches[1]->set(); }});
+  });
+}
+
+TEST(WaitSet, ASignalHandlerWakesItsOwnThread) {
+  check(kEverySchedule, [] {
+    Process process;
+    Sources sources;
+    const unsigned kind = choose(Sources::kStop);
+    run({[&] {
+      WaitSet set;
+      for (unsigned each = 0; each < Sources::kStop; ++each) sources.add_to(set, each);
+      if (maybe()) sources.add_to(set, Sources::kSocket);
+      interrupted_by([&] { sources.make_ready(kind); }, [&] { require(is_only(set.wait(), kind)); });
+    }});
+  });
+}
+
+TEST(WaitSet, MixesARegionsObjectsWithTheProcesssOwn) {
+  check(kEverySchedule, [] {
+    Process process;
+    Region region;
+    Sources sources;
+    region.keep_private(&sources.latch);
+    warm(sources.cv);
+    const unsigned kind = choose(2);
+    run({[&] {
+           WaitSet set;
+           sources.add_to(set, Sources::kLatch);
+           sources.add_to(set, Sources::kPredicate);
+           require(is_only(maybe() ? set.wait() : wait_in_loop(set), kind));
+         },
+         [&] { sources.make_ready(kind); }});
+  });
+}
+
+TEST(WaitSet, LooksAgainSoonWhereTheHeavyFenceIsRefused) {
+  check(kEverySchedule, [] {
+    Process process;
+    Sources sources;
+    Platform::refuses_heavy_fence = true;
+    allow_time(200us);
+    const unsigned kind = maybe() ? Sources::kPredicate : Sources::kPosition;
+    run({[&] {
+           WaitSet set;
+           sources.add_to(set, Sources::kLatch);
+           sources.add_to(set, kind);
+           require(is_only(maybe() ? set.wait() : wait_in_loop(set), kind));
+         },
+         [&] { sources.make_ready(kind); }});
+  });
+}
+
+TEST(WaitAny, ReturnsTheSourceThatIsReady) {
+  check(kEverySchedule, [] {
+    Process process;
+    Sources s;
+    const unsigned kind = choose(Sources::kSocket);
+    run({[&] {
+           const auto when = s.cv.when(s.flag.predicate());
+           require(wait_any<Platform>(s.latch, when, s.mark.at_least(5), s.stop.get_token()) == kind);
+         },
+         [&] { s.make_ready(kind); }});
+  });
+}
+
+TEST(WaitAny, ATimeoutRacesANotifyAndNoJobIsLost) {
+  check(kEverySchedule, [] {
+    Process process;
+    ConditionVariable cv;
+    Latch latch;
+    Jobs jobs;
+    run({[&] {
+           if (!wait_any_for<Platform>(kBriefly, latch, cv.when(jobs.take()))) cv.wait(jobs.take());
+         },
+         [&] { jobs.add(), cv.notify_one(); }});
+  });
+}
+
+TEST(WaitAny, TwoThreadsWaitOnTheSameObjectsInOppositeOrders) {
+  check(within(1), [] {
+    Process process;
+    Sources s;
+    const auto when = s.cv.when(s.flag.predicate());
+    run({[&] { wait_any<Platform>(when, s.mark.at_least(5)); },
+         [&] { wait_any<Platform>(s.mark.at_least(5), when); },
+         [&] { s.make_ready(maybe() ? Sources::kPredicate : Sources::kPosition); }});
+  });
+}
+
+}  // namespace
+}  // namespace latchkey::model
