@@ -339,7 +339,7 @@ void check(Search search, const std::function<void()>& body) {
   check_body = &body;
   preemption_bound = deep ? search.deep_preemptions : search.preemptions;
   const bool bounded = preemption_bound != INT_MAX;
-  choices.emplace(!bounded ? 0 : deep ? 100'000 : 1000);
+  choices.emplace(bounded ? search.random * (deep ? 100 : 1) : 0);
   std::signal(SIGABRT, print_trace_on_abort);
 
   std::ostream nowhere(nullptr);

@@ -34,10 +34,12 @@ inline constexpr unsigned kThreads = 5;
 struct Search {
   int preemptions;
   int deep_preemptions;
+  long random = 1000;
 };
 inline constexpr Search kEverySchedule{INT_MAX, INT_MAX};
 inline constexpr Search kEveryScheduleIfDeep{3, INT_MAX};
 constexpr Search within(int preemptions) { return {preemptions, preemptions + 1}; }
+constexpr Search at_random(long schedules) { return {0, 0, schedules}; }
 
 void check(Search search, const std::function<void()>& body);
 

@@ -83,7 +83,7 @@ TEST(LockedWait, EachJobFindsAWaiter) {
 }
 
 // Thread 1 is the oldest waiter. Unless it takes the one job, the notify_one must reach thread 2.
-void race_the_oldest_waiter(const std::function<bool(Guarded&, Lock&, StopSource&)>& oldest,
+void race_the_oldest_locker(const std::function<bool(Guarded&, Lock&, StopSource&)>& oldest,
                             bool stops = false) {
   check(within(2), [&] {
     Process process;
@@ -105,14 +105,14 @@ void race_the_oldest_waiter(const std::function<bool(Guarded&, Lock&, StopSource
 }
 
 TEST(LockedWait, AWaiterThatTimesOutPassesItsWakeOn) {
-  race_the_oldest_waiter([](Guarded& shared, Lock& lock, StopSource&) {
+  race_the_oldest_locker([](Guarded& shared, Lock& lock, StopSource&) {
     if (maybe()) return shared.cv->wait_for(lock, kBriefly, shared.take());
     return shared.cv->wait_for(lock, kBriefly) == std::cv_status::no_timeout && shared.take()();
   });
 }
 
 TEST(LockedWait, AWaiterThatIsStoppedPassesItsWakeOn) {
-  race_the_oldest_waiter(
+  race_the_oldest_locker(
       [](Guarded& shared, Lock& lock, StopSource& stop) {
         return shared.cv->wait(lock, stop.get_token(), shared.take());
       },
@@ -120,7 +120,7 @@ TEST(LockedWait, AWaiterThatIsStoppedPassesItsWakeOn) {
 }
 
 TEST(LockedWait, AWaiterWhosePredicateThrowsPassesItsWakeOn) {
-  race_the_oldest_waiter([](Guarded& shared, Lock& lock, StopSource&) {
+  race_the_oldest_locker([](Guarded& shared, Lock& lock, StopSource&) {
     try {
       shared.cv->wait(lock, [] { return sleeps[1].get() == 0 ? false : throw std::exception(); });
     } catch (const std::exception&) {

@@ -28,6 +28,8 @@ model_checks = {
     'wait_set_test.cpp',
     'watermark_test.cpp',
     dependencies: model_dep,
+    # The headers take longer to compile than the checks in any one file.
+    override_options: ['unity=on', 'unity_size=20', 'optimization=1'],
   ),
 }
 if demo_dep.found()
