@@ -42,8 +42,9 @@ class PageTable {
   Entry& find_or_add(const wal::Block& block);
 
   cds_lfht* table_;
-  // The noting thread's own, and a cache line away from what the others read.
-  alignas(64) std::size_t buckets_;
+
+  // The noting thread's own.
+  std::size_t buckets_;
   std::jthread grower_;
   std::deque<Entry> entries_;
   std::array<Entry*, 256> recent_ = {};  // Records come in runs on the same few pages.

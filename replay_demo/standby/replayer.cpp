@@ -69,8 +69,7 @@ class Replayer {
   }
 
   // Compiled apart for each way of waking and of looking, so that each costs only what it must.
-  [[gnu::noinline]] bool replay_input(const WayOfWaking auto way,
-                                      const std::predicate auto supervisor_lives) {
+  [[gnu::noinline]] bool replay_input(const WayOfWaking auto way, std::predicate auto&& supervisor_lives) {
     while (const wal::Record* record = reader_.next()) {
       for (const wal::Block& block : record->blocks()) pages_.note(block, record->end);
       ++report_.by_rmgr[static_cast<std::uint8_t>(record->header().rmgr)];

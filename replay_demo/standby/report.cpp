@@ -13,7 +13,7 @@ std::string checksum_text(const standby::Tally& tally) { return absl::StrFormat(
 Json counts_by_rmgr(const standby::ReplayReport& replay) {
   Json counts = Json::object();
   for (std::size_t id = 0; id < replay.by_rmgr.size(); ++id) {
-    if (replay.by_rmgr[id] > 0) counts[rmgr_name(static_cast<wal::Rmgr>(id))] = replay.by_rmgr[id];
+    if (replay.by_rmgr[id] > 0) counts[wal::rmgr_name(id)] = replay.by_rmgr[id];
   }
   return counts;
 }

@@ -144,7 +144,7 @@ class Supervisor {
   absl::Status end_sender(unsigned slot) {
     Link& link = links_[slot];
     set_.remove(link.sender_done);
-    const absl::Status sent = link.sender->join();
+    absl::Status sent = link.sender->join();
     RETURN_IF_ERROR(link.listener->join());
     if (absl::IsAborted(sent)) {
       ++link.report.restarts;

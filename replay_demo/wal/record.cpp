@@ -76,14 +76,13 @@ std::string_view Record::point_name() const {
   return {name, ::strnlen(name, sizeof(RestorePoint::name))};
 }
 
-std::string rmgr_name(Rmgr rmgr) {
+std::string rmgr_name(std::size_t id) {
   static constexpr std::array kNames = {"XLOG",     "Transaction",   "Storage",   "CLOG",
                                         "Database", "Tablespace",    "MultiXact", "RelMap",
                                         "Standby",  "Heap2",         "Heap",      "Btree",
                                         "Hash",     "Gin",           "Gist",      "Sequence",
                                         "SPGist",   "BRIN",          "CommitTs",  "ReplicationOrigin",
                                         "Generic",  "LogicalMessage"};
-  const auto id = static_cast<std::size_t>(rmgr);
   return id < kNames.size() ? kNames[id] : absl::StrFormat("custom%03d", id);
 }
 

@@ -53,9 +53,9 @@ class Record {
 };
 
 // Ids from 128 up belong to extensions.
-constexpr bool is_known(Rmgr rmgr) { return rmgr <= Rmgr::kLogicalMessage || rmgr >= Rmgr{128}; }
+constexpr bool is_known(Rmgr rmgr) { return rmgr <= Rmgr::kLogicalMessage || static_cast<int>(rmgr) >= 128; }
 
 // As pg_waldump spells it.
-std::string rmgr_name(Rmgr rmgr);
+std::string rmgr_name(std::size_t id);
 
 }  // namespace demo::wal

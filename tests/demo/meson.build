@@ -6,6 +6,7 @@ standby_test = executable(
   'standby_test',
   files('kill_test.cpp', 'log_test.cpp', 'postgres_test.cpp', 'standby_test.cpp'),
   dependencies: demo_test_deps,
+  override_options: ['unity=on', 'optimization=1'],
 )
 foreach name, filter : {
   'standby': '-*Kill*:Postgres*',

@@ -116,8 +116,7 @@ class PostgresTest : public testing::Test {
          "COMMIT PREPARED 'p'",
          "SELECT pg_create_restore_point('middle')",
          "SELECT pg_switch_wal()",
-         "SELECT pg_logical_emit_message(true, 'big', repeat('0', 1024 * n)) FROM unnest(ARRAY[0, 8, 2500]) "
-         "n",
+         "SELECT pg_logical_emit_message(true, 'b', repeat('0', n)) FROM unnest(ARRAY[0,8192,2560000]) n",
          "SELECT pg_replication_origin_create('o')",
          "SELECT pg_replication_origin_session_setup('o')",
          "SET wal_compression = pglz",
