@@ -36,6 +36,7 @@ struct Platform {
   struct Patience {
     explicit Patience(const void* /*object*/) noexcept {}
     static bool linger(auto ready, Deadline /*deadline*/) { return ready(); }
+    static void after_sleep(auto /*outpaced*/) {}
   };
 
   // Small, so that a few notifies overflow the count and cool a queue.

@@ -266,6 +266,7 @@ class BasicConditionVariable<Platform>::When final : public BasicWaitable<Platfo
   }
   void arm(Waiter& waiter) override { cv_->enqueue(waiter, observer_, /*fenced=*/true); }
   void disarm(Waiter& waiter) noexcept override { leave(&cv_->queue_, waiter); }
+  [[nodiscard]] bool outpaced() const noexcept override { return cv_->queue_.cold(); }
 
  private:
   friend BasicConditionVariable;

@@ -5,7 +5,7 @@
 //   if (replayed.wait_for(1s, my_commit)) ...   // a reader
 //
 // It wakes only those whose target it has reached, and a waiter that returns true sees what was written
-// before the advance that it saw. Below every target, advancing is the store and one more load. Advancing
+// before the advance that it saw. Below every target, advance_exclusive is plain loads and stores. Advancing
 // and closing never wait or allocate, keep errno, and are safe in a signal handler.
 //
 // The gate holds minus a threshold, so that zero means "none". An advance to the threshold or beyond takes
@@ -28,7 +28,7 @@ class BasicWatermark {
   class AtLeast;
 
   constexpr BasicWatermark() noexcept = default;
-  constexpr explicit BasicWatermark(std::uint64_t start) noexcept : value_(start) {}
+  constexpr explicit BasicWatermark(std::uint64_t start) noexcept : value_(start), ceiling_(start) {}
   BasicWatermark(const BasicWatermark&) = delete;
   BasicWatermark& operator=(const BasicWatermark&) = delete;
 
@@ -37,6 +37,8 @@ class BasicWatermark {
 
   // For any number of writers. It keeps the maximum, and says nothing about positions below it.
   void advance(std::uint64_t position) noexcept {
+    if (ceiling_.load(std::memory_order_relaxed) != kUnknown)
+      ceiling_.store(kUnknown, std::memory_order_relaxed);
     std::uint64_t seen = value_.load(std::memory_order_relaxed);
     do {
       if (!grows(seen, position)) return;
@@ -47,14 +49,18 @@ class BasicWatermark {
 
   // The same for one writer at a time, with no read-modify-write.
   void advance_exclusive(std::uint64_t position) noexcept {
-    if (!grows(value_.load(std::memory_order_relaxed), position)) [[unlikely]]
-      return;
+    if (position <= ceiling_.load(std::memory_order_relaxed)) [[unlikely]] {
+      if (!grows(value_.load(std::memory_order_relaxed), position)) return;
+    }
+    ceiling_.store(position, std::memory_order_relaxed);
     value_.store(position, std::memory_order_release);
     publish(position);
   }
 
-  // Ends every wait, now and later. An advance that begins afterwards does nothing.
+  // Ends every wait, now and later. Later advances do nothing, unless this call overlapped an
+  // advance_exclusive(): then they may go on moving the value.
   void close() noexcept {
+    ceiling_.store(kUnknown, std::memory_order_relaxed);
     closed_.store(UINT64_MAX, std::memory_order_release);
     if (!queue_.cold()) notify();
   }
@@ -94,6 +100,8 @@ class BasicWatermark {
   using Queue = detail::WaitQueue<Platform>;
   using Holder = typename Queue::Holder;
   using Waiter = detail::Waiter<Platform>;
+
+  static constexpr std::uint64_t kUnknown = UINT64_MAX;
 
   struct Rules {
     BasicWatermark& mark;
@@ -167,14 +175,23 @@ class BasicWatermark {
 
   typename Platform::template Atomic<std::uint64_t> value_{0};
   typename Platform::template Atomic<std::uint64_t> closed_{0};  // All ones once closed: above any position.
+  // Waiters poll the two words above. A writer that never loads from their cache line never stalls for it.
+  std::array<char, 56> apart_from_waiters_{};
+  typename Platform::template Atomic<std::uint64_t> ceiling_{0};  // No less than the value.
   typename Platform::template Atomic<std::uint64_t> gate_{0};
   Queue queue_;
+  std::array<char, 24> apart_from_next_{};
 };
 
 template <class Platform>
 class BasicWatermark<Platform>::AtLeast final : public BasicWaitable<Platform> {
  public:
-  [[nodiscard]] bool ready() override { return mark_->value() >= target_ || mark_->closed(); }
+  [[nodiscard]] bool ready() override {
+    const std::uint64_t position = mark_->value();
+    if (position >= target_) return true;
+    wants_next_ = position + 1 == target_;
+    return mark_->closed();
+  }
   [[nodiscard]] detail::WaitSubject subject() const noexcept override {
     return {WaitKind::watermark, mark_, target_};
   }
@@ -183,6 +200,10 @@ class BasicWatermark<Platform>::AtLeast final : public BasicWaitable<Platform> {
     const Rules rules{*mark_};
     Queue::leave(&mark_->queue_, waiter.table(), waiter.index(), rules);
   }
+  // A waiter for a distant target costs the writer one wake in a long while, however fast that writes.
+  [[nodiscard]] bool outpaced() const noexcept override {
+    return wants_next_ && mark_->gate_.load(std::memory_order_relaxed) < gate_for(target_);
+  }
 
  private:
   friend BasicWatermark;
@@ -190,6 +211,7 @@ class BasicWatermark<Platform>::AtLeast final : public BasicWaitable<Platform> {
 
   BasicWatermark* mark_;
   std::uint64_t target_;
+  bool wants_next_ = false;
 };
 
 using Watermark = BasicWatermark<Platform>;

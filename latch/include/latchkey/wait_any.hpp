@@ -32,6 +32,7 @@ std::optional<std::size_t> wait_for_first(Deadline deadline,
   Watch<Platform> watch;
   for (auto* source : sources) watch.enroll(*source);
   sleep_until_found(watch, sources, deadline, /*has_descriptors=*/false, found, [](int, Io) {});
+  patience.after_sleep([&] { return first && sources[*first]->outpaced(); });
   return first;
 }
 

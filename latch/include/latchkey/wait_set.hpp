@@ -312,6 +312,12 @@ class BasicWaitSet {
     if (s.objects.empty() || !patience.linger(look, deadline)) {
       detail::sleep_until_found<Platform>(
           s.watch, s.objects, deadline, has_descriptors, [this] { return look_at_objects(); }, on_descriptor);
+      patience.after_sleep([&s] {
+        return std::ranges::any_of(s.events, [&s](const Events::Entry& reported) {
+          const auto& waitable = s.entries[reported.event.source.index_].waitable;
+          return waitable && waitable->outpaced();
+        });
+      });
     }
     return Events(s.events);
   }

@@ -27,6 +27,9 @@ class BasicWaitable {
   virtual void arm(detail::Waiter<Platform>& /*waiter*/) {}
   virtual void disarm(detail::Waiter<Platform>& /*waiter*/) noexcept {}
 
+  // After a wake: whether the object has gone cold since, which takes about a thousand notifies.
+  [[nodiscard]] virtual bool outpaced() const noexcept { return false; }
+
   // A process that dies wakes nobody, but a descriptor that it holds open hangs up: its lifeline.
   [[nodiscard]] virtual std::size_t lifelines() const noexcept { return 0; }
   // Empty if it has hung up already.

@@ -14,6 +14,13 @@ inline void relax() noexcept {
 #endif
 }
 
+// May return early.
+inline void sleep_briefly(Nanos time) noexcept {
+  const KeepErrno keep;
+  const timespec length = to_timespec(time);
+  ::syscall(SYS_nanosleep, &length, nullptr);
+}
+
 // Paces the attempts to take a lock whose holder wakes nobody: longer and longer spins, then longer and
 // longer naps. It never yields, since a busy neighbour would then keep the core for a whole time slice.
 class Backoff {
@@ -24,9 +31,7 @@ class Backoff {
       spins_ *= 2;
       return;
     }
-    const KeepErrno keep;
-    const timespec nap = to_timespec(nap_ < at_most ? nap_ : at_most);
-    ::syscall(SYS_nanosleep, &nap, nullptr);
+    sleep_briefly(nap_ < at_most ? nap_ : at_most);
     if (nap_ < kLongestNap) nap_ += nap_ / 2;
   }
 

@@ -76,7 +76,10 @@ bool block(Source source, const Limits<Platform>& limits) {
     ready = source.ready();
     return ready || stopped;
   };
-  return patience.linger(done, limits.deadline) ? ready : sleep_until_ready(source, limits);
+  if (patience.linger(done, limits.deadline)) return ready;
+  if (!sleep_until_ready(source, limits)) return false;
+  patience.after_sleep([&source] { return source.outpaced(); });
+  return true;
 }
 
 }  // namespace latchkey::detail

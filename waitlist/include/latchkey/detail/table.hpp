@@ -113,6 +113,10 @@ struct Table {
     header->unfenced_at.store(Platform::now(CLOCK_MONOTONIC), std::memory_order_relaxed);
   }
 
+  // Since Linux 6.16 a process's private futexes may share as few as 16 hash buckets, and a wake walks a
+  // whole bucket. So only the first slots use them, and a crowd goes to the system's far larger table.
+  [[nodiscard]] bool has_shared_futex(SlotIndex sleeper) const noexcept { return shared() || sleeper >= 256; }
+
   // The first half of a wake. Returns what rouse() needs for the second.
   [[nodiscard]] std::uint32_t mark_woken(SlotIndex sleeper) const noexcept {
     return slot(sleeper).sleep.exchange(kWoken, std::memory_order_acq_rel);
@@ -121,7 +125,8 @@ struct Table {
   // A Region's sleepers look again every second, which makes good a wake that the system refuses.
   void rouse(SlotIndex sleeper, std::uint32_t sleep) const noexcept {
     if (sleep == kInFutex) {
-      if (!Platform::futex_wake(slot(sleeper).sleep, shared()) && !shared()) die("futex wake was refused");
+      if (!Platform::futex_wake(slot(sleeper).sleep, has_shared_futex(sleeper)) && !shared())
+        die("futex wake was refused");
     } else if (sleep >= kInEpoll && shared()) {
       members->ring(sleep - kInEpoll);
     } else if (sleep >= kInEpoll && !Platform::ring(static_cast<int>(sleep - kInEpoll))) {

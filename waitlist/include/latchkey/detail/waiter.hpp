@@ -103,7 +103,7 @@ class Waiter {
     if (doze(kInFutex)) {
       with_sleep_hooks<Platform>([&] {
         Platform::futex_wait(slot().sleep, kInFutex, sooner<Platform>(deadline, longest_sleep()),
-                             table_->shared());
+                             table_->has_shared_futex(index_));
       });
     }
     return wake_up();
