@@ -1,1 +1,39 @@
 executable('plain_write', 'plain_write.cpp', dependencies: demo_dep)
+
+peer_deps = [
+  dependency('absl_synchronization', required: get_option('bench'), disabler: true),
+  dependency('boost', required: get_option('bench'), disabler: true),
+  dependency('ck', required: get_option('bench'), disabler: true, include_type: 'system'),
+  dependency('libuv', required: get_option('bench'), disabler: true),
+  meson.get_compiler('cpp').find_library('nsync_cpp', required: get_option('bench'), disabler: true),
+]
+
+# Where a loop of one store happens to lie would otherwise outweigh what is in it.
+bench_args = ['-DNDEBUG', '-falign-loops=64']
+
+# folly's prefix may hold other versions of the other peers' headers, so only this file sees it.
+folly_dep = dependency('libfolly', required: false, include_type: 'system')
+folly_peers = []
+if folly_dep.found()
+  folly_peers = declare_dependency(
+    link_whole: static_library(
+      'folly_peers',
+      'folly.cpp',
+      cpp_args: [bench_args, '-DGLOG_USE_GLOG_EXPORT'],
+      dependencies: [benchmark_dep, folly_dep.partial_dependency(compile_args: true)],
+    ),
+    # conda-forge's folly needs the newer libstdc++ that lies beside it, which it gets when it runs.
+    link_args: ['-Wl,--allow-shlib-undefined', '-Wl,-rpath,' + folly_dep.get_variable('libdir')],
+    dependencies: [
+      folly_dep.partial_dependency(link_args: true, links: true),
+      meson.get_compiler('cpp').find_library('glog', dirs: folly_dep.get_variable('libdir')),
+    ],
+  )
+endif
+
+executable(
+  'primitives',
+  ['main.cpp', 'ours.cpp', 'peers.cpp', 'processes.cpp', 'wait_sets.cpp'],
+  cpp_args: bench_args,
+  dependencies: [latchkey_dep, benchmark_dep, peer_deps, folly_peers],
+)

@@ -1,0 +1,35 @@
+// folly's peers, built only where folly is installed.
+#if __has_include(<folly/synchronization/EventCount.h>)
+#include <folly/synchronization/EventCount.h>
+#include <folly/synchronization/MicroSpinLock.h>
+
+#include "channel_workloads.hpp"
+#include "lock_workloads.hpp"
+
+namespace bench {
+namespace {
+
+struct FollyEventCount {
+  std::atomic<std::uint64_t> value{0};
+  folly::EventCount changed;
+
+  void publish(std::uint64_t next) {
+    value.store(next, std::memory_order_release);
+    changed.notifyAll();
+  }
+  std::uint64_t await(std::uint64_t target) {
+    std::uint64_t seen = 0;
+    changed.await([&] { return (seen = value.load(std::memory_order_acquire)) >= target; });
+    return seen;
+  }
+};
+
+[[maybe_unused]] const bool kRegistered = [] {
+  add_channel<FollyEventCount>("folly EventCount");
+  add_lock<folly::MicroSpinLock>("folly MicroSpinLock");
+  return true;
+}();
+
+}  // namespace
+}  // namespace bench
+#endif

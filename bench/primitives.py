@@ -1,0 +1,155 @@
+#!/usr/bin/env python3
+"""Runs bench/primitives in rounds, and prints ours beside every peer as Markdown tables.
+
+A round runs one workload's contenders back to back, in random order, in a new process. Times are medians
+over the rounds. A ratio is the median of each round's own ratio, so drift between rounds cancels.
+"""
+
+import argparse
+import json
+import subprocess
+import sys
+from collections import defaultdict
+from pathlib import Path
+from statistics import geometric_mean, median
+
+WAKES = {
+    "two_cores": "round trip, two cores",
+    "one_core": "round trip, one core",
+    "crowded": "round trip beside a busy thread on each core",
+    "fan_out_8": "fan-out to 8",
+    "fan_out_100": "fan-out to 100",
+    "follow_1": "publish with 1 follower",
+    "follow_10": "publish with 10 followers",
+    "sparse": "delay of a wake every 500 µs",
+}
+
+SECTIONS = {
+    "publishing": {
+        "idle": "nobody waits",
+        "idle_unrolled": "nobody waits, loop unrolled",
+        "far": "8 wait for a distant value",
+        "region_idle": "nobody waits, in a Region",
+        "region_far": "8 wait for a distant value, in a Region",
+    },
+    "wakes": WAKES,
+    "other_shapes": {
+        "unpinned": "round trip, unpinned",
+        "crowded_unpinned": "crowded round trip, unpinned",
+        "crowded_one_core": "crowded round trip, one core",
+        "slow_answer": "round trip with 10 µs of work",
+        "bursts": "delay of the first of a burst of 200",
+        "ring_1000": "one step round a ring of 1,000 threads",
+        "short_lived": "start a thread, one round trip, join",
+        "bystander": "1 µs of work while a channel goes cold and warm",
+    },
+    "queues": {f"queue_{n}": f"{n} + {n} threads" for n in (1, 2, 4, 16, 64)},
+    "locks": {
+        **{f"lock_{n}": f"{n} thread{'s' * (n > 1)}" for n in (1, 2, 8, 64)},
+        "lock_8_long_hold": "8 threads, held for 5 µs",
+        "lock_2_work_between": "2 threads, 300 ns between turns",
+    },
+    "wait_sets": {
+        "set_two_cores": "round trip, two cores",
+        "set_one_core": "round trip, one core",
+        "set_sparse": "delay of a wake every 500 µs",
+        **{f"set_idle_{n}": f"a wait with {n:,} idle descriptors" for n in (10, 10_000)},
+    },
+    "processes": {"processes_two_cores": "round trip, two cores", "processes_one_core": "round trip, one core"},
+    "many_targets": {f"wake_one_of_{n}": f"wake one of {n:,}" for n in (10, 100, 1000, 10_000)},
+}
+
+
+def measure(program, workload, rounds):
+    """Maps each contender to a list of its counters, one for each round."""
+    runs = defaultdict(list)
+    command = [program, f"--benchmark_filter=^{workload}/", "--benchmark_enable_random_interleaving"]
+    for _ in range(rounds):
+        output = subprocess.run([*command, "--benchmark_format=json"], check=True, stdout=subprocess.PIPE).stdout
+        for run in json.loads(output)["benchmarks"]:
+            if run.get("error_occurred"):
+                print(f"{run['name']}: {run['error_message']}", file=sys.stderr)
+            else:
+                runs[run["name"].split("/")[1]].append({k: run[k] for k in ("ns", "p99_ns", "cpu_ns") if k in run})
+    return runs
+
+
+class Workload:
+    def __init__(self, runs):
+        self.runs = runs
+        by_speed = sorted(runs, key=self.figure)
+        self.ours = sorted(name for name in runs if name[0].isupper())
+        self.peers = [name for name in by_speed if name[0].islower() and name != "floor"]
+
+    def figure(self, name, counter="ns"):
+        values = [run[counter] for run in self.runs.get(name, []) if counter in run]
+        return median(values) if values else None
+
+    def speedup(self, name):
+        """How many times faster than the fastest peer."""
+        if not self.peers or name not in self.runs:
+            return None
+        return median(theirs["ns"] / ours["ns"] for theirs, ours in zip(self.runs[self.peers[0]], self.runs[name]))
+
+
+def number(value):
+    if value is None:
+        return ""
+    return f"{float(f'{value:.3g}'):,.0f}" if value >= 100 else f"{value:.3g}"
+
+
+def print_table(header, rows):
+    used = [i for i in range(len(header)) if any(row[i] for row in rows)]
+    for row in (header, ["---"] * len(header), *rows):
+        print("| " + " | ".join(row[i] for i in used) + " |")
+    print()
+
+
+def print_section(section, workloads, every_peer):
+    ours = sorted({name for workload in workloads.values() for name in workload.ours})
+    labels = SECTIONS[section]
+
+    def cell(workload, name):
+        ratio = workload.speedup(name)
+        return number(workload.figure(name)) + (f" ({number(ratio)}x)" if ratio else "")
+
+    def row(key, workload):
+        best = workload.peers[0] if workload.peers else None
+        peer = f"{number(workload.figure(best))} {best}" if best else ""
+        return [labels[key], *(cell(workload, name) for name in ours), peer, number(workload.figure("floor"))]
+
+    rows = [row(key, workload) for key, workload in workloads.items()]
+    if section == "wakes":
+        ratios = {name: [workload.speedup(name) for workload in workloads.values()] for name in ours}
+        means = [f"**{geometric_mean(r):.2f}x**" if all(r) else "" for r in ratios.values()]
+        rows.append(["geometric mean", *means, "", ""])
+    print(f"### {section.replace('_', ' ').capitalize()}\n")
+    print_table(["ns", *ours, "fastest peer", "floor"], rows)
+
+    peers = sorted({name for workload in workloads.values() for name in workload.peers})
+    for counter, title in (("ns", "ns"), ("p99_ns", "99th percentile, ns"), ("cpu_ns", "waiters' CPU, ns")):
+        rows = [[labels[k], *(number(w.figure(name, counter)) for name in ours + peers)] for k, w in workloads.items()]
+        rows = [row for row in rows if any(row[1:])]
+        if every_peer and rows and (peers or counter != "ns"):
+            print_table([title, *ours, *peers], rows)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("program", type=Path, help="the bench/primitives program")
+    parser.add_argument("--only", choices=SECTIONS, action="append", help="run just this section; may be repeated")
+    parser.add_argument("--rounds", type=int, default=7, help="default: %(default)s")
+    parser.add_argument("--brief", action="store_true", help="show only the fastest peer")
+    parser.add_argument("--json", type=Path, metavar="FILE", help="also write every run's figures there")
+    options = parser.parse_args()
+    figures = {}
+    for section in options.only or SECTIONS:
+        runs = {key: measure(options.program.resolve(), key, options.rounds) for key in SECTIONS[section]}
+        print_section(section, {key: Workload(value) for key, value in runs.items()}, not options.brief)
+        figures |= runs
+    if options.json:
+        options.json.write_text(json.dumps(figures) + "\n")
+
+
+if __name__ == "__main__":
+    main()
