@@ -126,7 +126,10 @@ TEST_P(Stress, LatchIsDestroyedAsSoonAsItIsSeenSet) {
   });
 }
 
-// Thread 0 takes whatever the others leave. They try for one job each, and may give up.
+struct Failure {};
+
+// Thread 0 takes whatever the others leave. Half of them throw at the sight of a job, and half try for one
+// and may give up.
 TEST_P(Stress, NotifyOneIsPassedOnByThoseWhoGiveUp) {
   for (const bool locking : {false, true}) {
     run([locking](Objects& objects) {
@@ -147,6 +150,16 @@ TEST_P(Stress, NotifyOneIsPassedOnByThoseWhoGiveUp) {
         const auto closed = [&] { return closed_round.load(std::memory_order_acquire) == round; };
         const auto job_or_end = [&] { return take() || closed(); };
         auto lock = guard();
+        if (thread % 2 == 1) {
+          const auto choke = [&] {
+            return jobs.load(std::memory_order_acquire) > 0 ? throw Failure() : closed();
+          };
+          try {
+            return locking ? objects.cv.wait(lock, choke) : objects.cv.wait(choke);
+          } catch (const Failure&) {
+            return;
+          }
+        }
         while (thread == 0 && !closed())
           locking ? objects.cv.wait(lock, job_or_end) : objects.cv.wait(job_or_end);
         locking ? objects.cv.wait_for(lock, random_timeout(), job_or_end)

@@ -199,7 +199,9 @@ TEST(ConditionVariable, MayBeDestroyedOnceItsLockingWaitersAreNotified) {
     for (int i = 0; i < 3; ++i) {
       waiters.emplace_back([&, &cv = *cv] {
         std::unique_lock lock(mutex);
-        cv.wait(lock, [&] { return done; });
+        // One that leaves like this would pass its wake on.
+        EXPECT_THROW(cv.wait(lock, [&] { return done ? throw std::range_error("mine") : false; }),
+                     std::range_error);
       });
     }
     const std::scoped_lock lock(mutex);

@@ -62,22 +62,20 @@ TEST_P(Notify, TokenGoesRoundWhileOneWaiterIsPausedBetweenItsWakeAndItsReturn) {
   {
     const Freeze freeze(paused);
     add_job();
-    std::atomic<int> handoffs{0};
-    std::deque<Thread> others;
+    EXPECT_TRUE(take_job());  // Before the thread that was picked can.
+    std::deque<Sleeper> others;
     for (int i = 0; i < 3; ++i) {
       others.emplace_back([&] {
-        for (int j = 0; j < 2'000; ++j) {
-          await_job();
-          handoffs.fetch_add(1, std::memory_order_relaxed);
-          add_job();
-        }
+        for (int turn = 0; turn < 50; ++turn) await_job();
       });
     }
-    others.clear();
-    EXPECT_EQ(handoffs.load(std::memory_order_relaxed), 6'000);
+    for (int handoff = 0; handoff < 150; ++handoff) {
+      add_job();
+      poll_until([&] { return jobs.load(std::memory_order_relaxed) == 0; });
+      for (const Sleeper& other : others) std::ignore = other.falls_asleep();
+    }
   }
-  paused.join();
-  EXPECT_FALSE(take_job());
+  add_job();
 }
 
 TEST_P(Notify, OnePickedAsItTimesOutPassesTheWakeOn) {
