@@ -17,6 +17,15 @@ using std::chrono::steady_clock;
 
 struct alignas(128) Line : std::atomic<std::uint64_t> {};
 
+void evict(Line& line) {
+  line.store(0, std::memory_order_relaxed);
+#ifdef __x86_64__
+  __builtin_ia32_clflush(&line);
+#else
+  asm volatile("dc civac, %0" ::"r"(&line) : "memory");
+#endif
+}
+
 constexpr std::uint64_t kLastRound = UINT64_MAX;
 
 // A Subject has publish(round) for one side, and for the other a Waitable, source(round).
@@ -62,7 +71,7 @@ struct Track {
   void serve(auto publish) {
     pin(1);
     for (std::uint64_t round = 1; await(started, round) != kLastRound; ++round) {
-      // The other core holds these lines, so the stores that follow queue behind the misses.
+      // These lines are in no cache, so the stores that follow queue behind the misses.
       for (Line& line : ballast) line.store(round, std::memory_order_relaxed);
       publish(round);
       published.store(round, std::memory_order_release);
@@ -77,7 +86,7 @@ struct Track {
     const auto end = steady_clock::now() + (long_run() ? 10'000ms : 200ms);
     for (std::uint64_t round = 1; steady_clock::now() < end; ++round) {
       const auto start = [&] {
-        for (Line& line : ballast) line.store(0, std::memory_order_relaxed);
+        for (Line& line : ballast) evict(line);
         started.store(round, std::memory_order_seq_cst);
         for (auto delay = random() % 32; delay > 0; --delay) detail::relax();
       };
@@ -90,7 +99,7 @@ struct Track {
   Line started{};
   Line published{};
   Line waiting{};
-  std::array<Line, 24> ballast{};
+  std::array<Line, 32> ballast{};
 };
 
 template <class Subject>
