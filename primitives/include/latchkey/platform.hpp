@@ -10,6 +10,7 @@
 #include <latchkey/detail/descriptor.hpp>
 #include <latchkey/detail/errors.hpp>
 #include <latchkey/detail/patience.hpp>
+#include <latchkey/detail/sanitizer.hpp>
 
 #include <linux/futex.h>
 #include <linux/membarrier.h>
@@ -17,14 +18,6 @@
 #include <atomic>
 #include <cstdint>
 #include <stop_token>
-
-#if defined(__SANITIZE_THREAD__)
-#define LATCHKEY_THREAD_SANITIZER
-#elif defined(__has_feature)
-#if __has_feature(thread_sanitizer)
-#define LATCHKEY_THREAD_SANITIZER
-#endif
-#endif
 
 namespace latchkey {
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <latchkey/detail/errors.hpp>
+#include <latchkey/detail/sanitizer.hpp>
 
 #include <fcntl.h>
 
@@ -22,7 +23,11 @@ class Descriptor {
   ~Descriptor() {
     if (fd_ < 0) return;
     const KeepErrno keep;
+#ifdef LATCHKEY_THREAD_SANITIZER
+    ::close(fd_);  // Unless it sees the close, it takes the number's next use for a race.
+#else
     ::syscall(SYS_close, fd_);
+#endif
   }
 
   // On failure the result is empty, and errno says why.

@@ -13,6 +13,7 @@ class RegionRegistry {
   static constexpr std::size_t kLargestRegion = (kPage << kCountBits) - kPage;
 
   void add(Table<Platform>& table) {
+    ordered_by_other_processes(table.slots.data(), table.slots.size_bytes());
     const SpinLockGuard guard(lock_);
     const std::size_t index = index_of(nullptr);
     if (index == entries_.size()) refuse(EMFILE, "this process has 1,024 regions open already");
