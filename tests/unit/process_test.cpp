@@ -95,6 +95,8 @@ class Fork : public EveryWay {
 #ifdef LATCHKEY_THREAD_SANITIZER
     GTEST_SKIP() << "ThreadSanitizer allows no threads in the child of a process that has threads";
 #endif
+    if (std::getenv("MESON_EXE_WRAPPER") != nullptr)
+      GTEST_SKIP() << "qemu 7 crashes on threads in such a child";
   }
 };
 INSTANTIATE_TEST_SUITE_P(, Fork,
