@@ -59,13 +59,14 @@ def postgres(args):
             return output(args.pg_bin / program, *words, cwd=folder, user=user)
 
         def rate(records):
-            report = run("pgbench", "-n", "-Mprepared", "-fquery", f"-t{records // 1000}", "-h", folder, "-Upostgres")
+            server = ["-h", folder, "-p5432", "-Upostgres", "postgres"]
+            report = run("pgbench", "-n", "-Mprepared", "-fquery", f"-t{records // 1000}", *server)
             return 1000 * float(re.search(r"^tps = ([\d.]+)", report, re.MULTILINE)[1])
 
         run("initdb", "-Ddata", "-Upostgres", "-Atrust", "--no-sync", "--locale=C")
         with open(Path(folder, "data/postgresql.conf"), "a", encoding="utf-8") as settings:
             quoted = folder.replace("'", "''")
-            settings.write(f"listen_addresses = ''\nunix_socket_directories = '\"{quoted}\"'\n")
+            settings.write(f"port = 5432\nlisten_addresses = ''\nunix_socket_directories = '\"{quoted}\"'\n")
             settings.write("fsync = off\nsynchronous_commit = off\nmax_wal_size = 20GB\nwal_buffers = 16MB\n")
         query = Path(folder, "query")
         query.write_text("SELECT count(pg_logical_emit_message(false, 'c', 'a')) FROM generate_series(1, 1000)")

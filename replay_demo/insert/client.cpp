@@ -22,8 +22,8 @@ class Session {
     std::uint64_t count = 0;
     for (std::uint64_t number = first; number < workload_.records; number += workload_.clients) {
       if (!wait_until_due(number)) break;
-      const std::optional<Reservation> place = insert(number);
-      if (!place || !commit(number, place->end)) break;
+      const Reservation place = insert(number);
+      if (!place || !commit(number, place.end)) break;
       ++count;
       if (!insert_extras(number + 1)) break;
     }
@@ -40,7 +40,7 @@ class Session {
     return !shared_.gate.closed();
   }
 
-  std::optional<Reservation> insert(std::uint64_t number) {
+  Reservation insert(std::uint64_t number) {
     const std::uint64_t stamp = workload_.live ? Clock::now().time_since_epoch().count() : number;
     if (workload_.pages == 0) {
       message_.stamp(stamp);
@@ -68,13 +68,13 @@ class Session {
 
   bool insert_extras(std::uint64_t records) {
     const auto due = [&](std::uint64_t every) { return every != 0 && records % every == 0; };
-    const auto flush = [&](std::optional<Reservation> place) {
-      if (place) ring_.request_flush(place->end);
-      return place.has_value();
+    const auto flush = [&](Reservation place) {
+      if (place) ring_.request_flush(place.end);
+      return static_cast<bool>(place);
     };
     if (due(workload_.checkpoint_every) && !flush(ring_.insert_redo_point(client_))) return false;
     if (due(workload_.restore_point_every)) {
-      Record point = Record::restore_point(absl::StrCat("after_", records));
+      const Record point = Record::restore_point(absl::StrCat("after_", records));
       if (!flush(ring_.insert(client_, point))) return false;
     }
     return !due(workload_.switch_every) || flush(ring_.switch_segment(client_));

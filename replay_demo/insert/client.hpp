@@ -42,7 +42,11 @@ class RingMemory {
   static constexpr std::size_t kSize = 4 << 20;
   static constexpr std::size_t kBatch = 256 << 10;
 
-  void write(Lsn lsn, Bytes bytes) { std::memcpy(&bytes_[lsn % kSize], bytes.data(), bytes.size()); }
+  void write(Lsn lsn, Bytes bytes) {
+    std::memcpy(&bytes_[lsn % kSize], bytes.data(), bytes.size());
+    // The flusher had these lines last, and a compare-and-swap waits for every store before it.
+    __builtin_prefetch(&bytes_[(lsn + 1024) % kSize], /*for writing*/ 1);
+  }
   Bytes read(Lsn from, Lsn to) const { return {&bytes_[from % kSize], to - from}; }
 
  private:

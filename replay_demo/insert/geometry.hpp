@@ -13,6 +13,11 @@ using wal::Lsn;
 
 inline constexpr wal::Timeline kTimeline = 1;
 
+template <class T>
+Bytes bytes_of(const T& value) {
+  return std::as_bytes(std::span(&value, 1));
+}
+
 constexpr Lsn page_of(Lsn lsn) { return lsn & ~Lsn{kPageSize - 1}; }
 constexpr std::uint64_t left_on_page(Lsn lsn) { return kPageSize - (lsn & (kPageSize - 1)); }
 

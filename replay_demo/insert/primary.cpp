@@ -41,7 +41,7 @@ absl::Status Primary::open() {
   raise_descriptor_limit();
   RETURN_IF_ERROR(files_.prepare_folder());
   const wal::LongPageHeader header = geometry_.header(geometry_.first_page(), 0);
-  RETURN_IF_ERROR(files_.write(kTimeline, geometry_.first_page(), std::as_bytes(std::span(&header, 1))));
+  RETURN_IF_ERROR(files_.write(kTimeline, geometry_.first_page(), bytes_of(header)));
   shared_.ring.open(geometry_, workload_.clients, workload_.page_init);
   if (workload_.processes) start_clients(Worker::Kind::kProcess);
   return absl::OkStatus();

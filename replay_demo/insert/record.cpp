@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <chrono>
 
+#include "insert/geometry.hpp"
+
 namespace demo::insert {
 namespace {
 
@@ -33,7 +35,7 @@ void Record::append(wal::Bytes bytes) {
 
 template <class... Fields>
 void Record::append_fields(const Fields&... fields) {
-  (append(std::as_bytes(std::span(&fields, 1))), ...);
+  (append(bytes_of(fields)), ...);
 }
 
 void Record::append_main_data_header(std::size_t size) {

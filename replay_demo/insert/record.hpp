@@ -11,8 +11,8 @@
 
 namespace demo::insert {
 
-// A record is a head of its own and the rest of a payload that it borrows. A short one is all head, so it
-// takes one copy to insert. A client keeps one Record and stamps it anew for each insert.
+// A record's body is a head of its own and the rest of a payload that it borrows. A short one is all head, so
+// it takes one copy to insert. A client keeps one Record and stamps it anew for each insert.
 class Record {
  public:
   // What fits in a record beside the headers of message() and page_change().
@@ -33,16 +33,17 @@ class Record {
   }
 
   // The costly part of the CRC, which needs no place in the log yet.
-  wal::Crc body_crc() const {
+  [[gnu::always_inline]] wal::Crc body_crc() const {
     wal::Crc crc;
-    crc.add(head().subspan(sizeof header_));
+    crc.add(head());
     return rest_.empty() ? crc : crc.add(rest_);
   }
 
-  void link(wal::Lsn previous, wal::Crc body) {
-    header_.previous = previous;
-    header_.crc = wal::record_crc(body, header_);
-    std::memcpy(head_.data(), &header_, sizeof header_);
+  wal::RecordHeader header(wal::Lsn previous, wal::Crc body) const {
+    wal::RecordHeader header = header_;
+    header.previous = previous;
+    header.crc = wal::record_crc(body, header);
+    return header;
   }
 
   std::uint32_t size() const { return header_.size; }
@@ -62,9 +63,9 @@ class Record {
   void append_payload(wal::Bytes payload);
 
   wal::RecordHeader header_;
-  std::array<std::byte, 208> head_ = {};
-  std::size_t head_size_ = sizeof header_;
-  std::size_t stamp_offset_ = sizeof header_;
+  std::array<std::byte, 176> head_ = {};
+  std::size_t head_size_ = 0;
+  std::size_t stamp_offset_ = 0;
   std::size_t stamp_size_ = 0;
   wal::Bytes rest_;
 };

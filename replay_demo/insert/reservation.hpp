@@ -13,6 +13,9 @@ struct Reservation {
   Lsn previous = 0;
   Lsn start = 0;
   Lsn end = 0;  // Where the next record starts.
+
+  // An empty one stands for failure. Compilers keep it in registers, as they do not a std::optional.
+  explicit operator bool() const { return end != 0; }
 };
 
 // The end of the reserved log, in one word. LSNs are multiples of 8, so their low three bits are left out.

@@ -76,27 +76,27 @@ class BasicRing {
 
   // Inserts the record that make(redo) returns, given the last redo point before it. May call `make` again.
   template <std::invocable<Lsn> Make>
-  std::optional<Reservation> insert_with_redo(Client& client, Make make) {
+  Reservation insert_with_redo(Client& client, Make make) {
     std::optional<Record> record;
-    const auto place = reserve(client, false, [&](Lsn start) {
+    const Reservation place = reserve(client, false, [&](Lsn start) {
       record = make(reserver_.redo());
       return end_of(*record, start);
     });
-    return place ? fill(client, *place, *record, record->body_crc()) : std::nullopt;
+    return place ? fill(client, place, *record, record->body_crc()) : place;
   }
 
-  // Every insert returns the record's place, or nothing if the ring was aborted.
-  [[gnu::always_inline]] std::optional<Reservation> insert(Client& client, Record& record) {
+  // Every insert returns the record's place, which is empty if the ring was aborted.
+  [[gnu::always_inline]] Reservation insert(Client& client, const Record& record) {
     return insert(client, record, false, [&](Lsn start) { return end_of(record, start); });
   }
 
-  std::optional<Reservation> insert_redo_point(Client& client) {
-    Record record = Record::redo_point();
+  Reservation insert_redo_point(Client& client) {
+    const Record record = Record::redo_point();
     return insert(client, record, true, [&](Lsn start) { return end_of(record, start); });
   }
 
-  std::optional<Reservation> switch_segment(Client& client) {
-    Record record = Record::segment_switch();
+  Reservation switch_segment(Client& client) {
+    const Record record = Record::segment_switch();
     return insert(client, record, false, [&](Lsn start) { return geometry_.after_switch(start); });
   }
 
@@ -145,27 +145,27 @@ class BasicRing {
   }
 
   template <class EndOf>
-  [[gnu::always_inline]] std::optional<Reservation> insert(Client& client, Record& record, bool redo_point,
-                                                           EndOf end_of) {
+  [[gnu::always_inline]] Reservation insert(Client& client, const Record& record, bool redo_point,
+                                            EndOf end_of) {
     const wal::Crc crc = record.body_crc();  // First, since a reservation holds up the flusher.
-    const auto place = reserve(client, redo_point, end_of);
-    return place ? fill(client, *place, record, crc) : std::nullopt;
+    const Reservation place = reserve(client, redo_point, end_of);
+    return place ? fill(client, place, record, crc) : place;
   }
 
   template <class EndOf>
-  [[gnu::always_inline]] std::optional<Reservation> reserve(Client& client, bool redo_point, EndOf end_of) {
+  [[gnu::always_inline]] Reservation reserve(Client& client, bool redo_point, EndOf end_of) {
     for (;;) {
       const Tail tail = reserver_.tail();
       const Lsn start = tail.next();
       if (start >= ready_.value()) [[unlikely]] {
-        if (!wait_for_room(tail)) return std::nullopt;
+        if (!wait_for_room(tail)) return {};
         continue;
       }
       const Lsn end = end_of(start);
       // Said first, so that a flusher which sees the reservation also sees that it is unfinished.
       client.copying_at_.store(start, std::memory_order_release);
       if (reserver_.try_reserve(tail, end, redo_point)) [[likely]] {
-        return Reservation{tail.last(), start, end};
+        return {tail.last(), start, end};
       }
       client.move_to(Client::kIdle);
       back_off();
@@ -186,23 +186,27 @@ class BasicRing {
   }
 
   // A client that gives up in mid-record stays "copying" for ever, which keeps the flusher from its gap.
-  [[gnu::always_inline]] std::optional<Reservation> fill(Client& client, Reservation place, Record& record,
-                                                         wal::Crc crc) {
-    record.link(place.previous, crc);
+  [[gnu::always_inline]] Reservation fill(Client& client, Reservation place, const Record& record,
+                                          wal::Crc crc) {
     zero_if_locked(page_of(place.start));
-    if (record.rest().empty() && place.end - place.start == record.padded_head().size()) [[likely]] {
-      memory_.write(place.start, record.padded_head());
-    } else if (!copy_across_pages(client, place, record)) {
-      return std::nullopt;
+    if (record.rest().empty() && place.end - place.start == wal::align_record(record.size())) [[likely]] {
+      const wal::RecordHeader header = record.header(place.previous, crc);
+      memory_.write(place.start, bytes_of(header));
+      memory_.write(place.start + sizeof header, record.padded_head());
+    } else if (!copy_across_pages(client, place, record, crc)) {
+      return {};
     }
     client.move_to(Client::kIdle);
     return place;
   }
 
-  [[gnu::noinline]] bool copy_across_pages(Client& client, Reservation place, const Record& record) {
+  [[gnu::noinline]] bool copy_across_pages(Client& client, Reservation place, const Record& record,
+                                           wal::Crc crc) {
+    const wal::RecordHeader header = record.header(place.previous, crc);
     Lsn lsn = place.start;
     std::uint32_t remaining = record.size();
-    for (Bytes bytes : {record.head(), record.rest(), zeros(wal::align_record(remaining) - remaining)}) {
+    for (Bytes bytes :
+         {bytes_of(header), record.head(), record.rest(), zeros(wal::align_record(remaining) - remaining)}) {
       while (!bytes.empty()) {
         const std::uint32_t size = std::min(bytes.size(), left_on_page(lsn));
         memory_.write(lsn, bytes.first(size));
@@ -236,7 +240,7 @@ class BasicRing {
 
   Lsn write_header(Lsn page, std::uint32_t remaining) {
     const wal::LongPageHeader header = geometry_.header(page, remaining);
-    memory_.write(page, std::as_bytes(std::span(&header, 1)).first(geometry_.header_size(page)));
+    memory_.write(page, bytes_of(header).first(geometry_.header_size(page)));
     return page + geometry_.header_size(page);
   }
 

@@ -69,15 +69,15 @@ class Server {
     return Bytes(kBytes).first(size);
   }
 
-  std::optional<Reservation> insert(unsigned client, std::size_t size) {
-    Record record = Record::message(payload(size));
+  Reservation insert(unsigned client, std::size_t size) {
+    const Record record = Record::message(payload(size));
     return ring.insert(ring.client(client), record);
   }
 
   // Whether the commit was acknowledged, which it may be only once it is synced.
-  bool commit(std::optional<Reservation> place) {
-    const bool acknowledged = place && ring.commit(place->end);
-    if (acknowledged) require(synced_.get() >= place->end);
+  bool commit(Reservation place) {
+    const bool acknowledged = place && ring.commit(place.end);
+    if (acknowledged) require(synced_.get() >= place.end);
     return acknowledged;
   }
 
@@ -129,14 +129,14 @@ TEST(WalRing, ReservationsAreLinkedAndUseTheLastRedoPoint) {
     std::array<Reservation, 3> places;
     Lsn used = 0;
     const auto insert_page_change = [&] {
-      places[2] = *server.ring.insert_with_redo(server.ring.client(1), [&](Lsn redo) {
+      places[2] = server.ring.insert_with_redo(server.ring.client(1), [&](Lsn redo) {
         used = redo;
         return Record::page_change(0, redo, {});
       });
     };
     run({[&] {
-           places[0] = *server.ring.insert_redo_point(server.ring.client(0));
-           places[1] = *server.ring.insert_redo_point(server.ring.client(0));
+           places[0] = server.ring.insert_redo_point(server.ring.client(0));
+           places[1] = server.ring.insert_redo_point(server.ring.client(0));
          },
          insert_page_change});
     require(used == places[2].previous);  // Only redo points can come before it.
@@ -210,7 +210,7 @@ TEST(WalRing, AnAbortEndsTheWaitsForADeadClient) {
     Server server;
     bool acknowledged = false;
     const auto die = [&] {
-      Record record = Record::message(kLethalPayload);
+      const Record record = Record::message(kLethalPayload);
       try {
         server.ring.insert(server.ring.client(0), record);
       } catch (Death) {
