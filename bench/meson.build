@@ -33,7 +33,7 @@ endif
 
 executable(
   'primitives',
-  ['main.cpp', 'ours.cpp', 'peers.cpp', 'processes.cpp', 'wait_sets.cpp'],
+  ['main.cpp', 'operations.cpp', 'ours.cpp', 'peers.cpp', 'processes.cpp', 'wait_sets.cpp'],
   cpp_args: bench_args,
   dependencies: [latchkey_dep, benchmark_dep, peer_deps, folly_peers],
 )

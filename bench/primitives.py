@@ -57,6 +57,21 @@ SECTIONS = {
     },
     "processes": {"processes_two_cores": "round trip, two cores", "processes_one_core": "round trip, one core"},
     "many_targets": {f"wake_one_of_{n}": f"wake one of {n:,}" for n in (10, 100, 1000, 10_000)},
+    "operations": {
+        "op_advance": "`advance`, nobody waiting",
+        "op_latch": "`Latch`: `set`, `wait`, `reset`",
+        "op_wait_any": "`wait_any`, one of two ready",
+        "op_queue_and_leave": "`wait_for(lock, 0s)`: queue and leave",
+        "op_label": "`WaitLabel`",
+        "op_set_modify": "`WaitSet::modify`",
+        "op_set_add_remove": "`WaitSet`: `add`, `remove`",
+        **{f"op_set_poll_{n}": f"`poll` of {n} objects" for n in (3, 300)},
+        **{f"op_set_arm_{n}": f"`arm` and `poll` of {n} objects" for n in (3, 300)},
+        "op_alive": "`Peer::alive`",
+        "op_region_lock": "`Region::lock` and unlock",
+        "op_region_open": "open and close a Region",
+        "op_region_create": "create and remove a Region",
+    },
 }
 
 
