@@ -101,7 +101,7 @@ class RegionFolder {
   // Gives it the file's group and owner, as far as this process may.
   void match(const struct stat& file) const {
     admit(file.st_mode);
-    if (::fchown(fd_.get(), static_cast<uid_t>(-1), file.st_gid) != 0) admit(file.st_mode & ~S_IRWXG);
+    if (::fchown(fd_.get(), static_cast<uid_t>(-1), file.st_gid) != 0) admit(file.st_mode & ~mode_t{S_IRWXG});
     [[maybe_unused]] const int only_for_root = ::fchown(fd_.get(), file.st_uid, static_cast<gid_t>(-1));
   }
 

@@ -4,8 +4,6 @@
 #include <latchkey/detail/on_exit.hpp>
 #include <latchkey/detail/process.hpp>
 
-#include <algorithm>
-
 namespace latchkey::detail {
 
 // Runs sleep() between the thread's hooks, if it has any.
@@ -74,7 +72,9 @@ class Waiter {
     has_queued_ = true;
     unfenced_at_ = table_->header->unfenced_at.load(std::memory_order_relaxed);
     // Another process wrote it, perhaps in another time namespace.
-    if (unfenced_at_ != 0) unfenced_at_ = std::clamp<Nanos>(unfenced_at_, 1, Platform::now(CLOCK_MONOTONIC));
+    if (unfenced_at_ == 0) return;
+    const Nanos now = Platform::now(CLOCK_MONOTONIC);
+    unfenced_at_ = unfenced_at_ < 0 ? 1 : unfenced_at_ > now ? now : unfenced_at_;
   }
 
   // How long it may sleep before it must look again unasked. Without a heavy fence, a notifier's store may
