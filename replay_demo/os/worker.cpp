@@ -5,6 +5,7 @@
 #include <sys/wait.h>
 
 #include <csignal>
+#include <cstdio>
 #include <cstring>
 
 #include "absl/strings/str_format.h"
@@ -37,6 +38,7 @@ Worker::Worker(Kind kind, std::string name, Role role) : name_(std::move(name)) 
     return;
   }
   std::signal(SIGCHLD, SIG_DFL);  // If it was inherited as ignored, there would be no exit status.
+  std::fflush(nullptr);           // Or a sanitizer would print what is buffered again as the child exits.
   pid_ = check(::fork(), "start the ", name_);
   has_child_ = pid_ != 0;
   if (has_child_) return;

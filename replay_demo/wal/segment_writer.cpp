@@ -69,8 +69,8 @@ absl::Status SegmentWriter::sync() {
 
 absl::Status SegmentWriter::start_segment(Lsn lsn, Bytes bytes) {
   if (file_ >= 0 && ::close(std::exchange(file_, -1)) != 0) return system_failure("close a segment in", dir_);
-  const std::string draft = dir_ / absl::StrCat("draft.", ::getpid());
-  file_ = ::open(draft.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+  std::string draft = dir_ / "draft.XXXXXX";
+  file_ = ::mkostemp(draft.data(), O_CLOEXEC);
   if (file_ < 0) return failure("create");
   absl::Cleanup discard = [&] { ::unlink(draft.c_str()); };
 
