@@ -28,6 +28,7 @@ class Patience {
   // Returns whether ready() came true.
   template <class Ready>
   bool linger(Ready ready, Deadline deadline) {
+    if (deadline.at == kAlready.at) return false;
     bool found = false;
     if (habit_.spin.take_turn()) {
       found = spin(ready, kSpins);
@@ -70,7 +71,9 @@ class Patience {
   template <class Ready>
   bool keep_trying(Ready& ready, Deadline deadline) {
     Nanos now = read_clock();
-    const bool has_time = deadline.never() || deadline.at - read_clock(deadline.clock) > kTimeSlices;
+    const Nanos left = deadline.never() ? kForever : deadline.at - read_clock(deadline.clock);
+    if (left < kPartnerWakes) return false;
+    const bool has_time = left > kTimeSlices;  // A yield or a nap may give the core away for that long.
     if (has_time && habit_.naps_left > 0) {
       if (nap(ready)) return true;
     } else if (has_time && !Habits::of_this_thread().yield_ban.holds(now)) {
