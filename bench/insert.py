@@ -126,18 +126,20 @@ def measure_targets(args):
 
 def measure_table(args, parent):
     cells = []
+    last_rate = {}
     for clients in [1, 16, 196] if args.quick else CLIENTS:
         for name, size in SIZES.items():
             flags = [] if name == "short" else ["--commit"]
-            # A pilot run sizes the real ones. Every client gets at least one record.
-            pilot = generate(args, parent, clients, size, max(clients, records_for(size, 2 << 20)), *flags)
-            records = max(clients, round(pilot * args.seconds))
+            # The row before, or a pilot run, sizes the runs. Every client gets at least one record.
+            rate = last_rate.get(name) or generate(args, parent, 1, size, records_for(size, 4 << 20), *flags)
+            records = max(clients, round(rate * args.seconds))
 
             def timer(mode):
                 return lambda: generate(args, parent, clients, size, records, f"--page_init={mode}", *flags)
 
             runs = side_by_side(args.repeats, {mode: timer(mode) for mode in MODES})
             rates = {mode: statistics.median(runs[mode]) for mode in MODES}
+            last_rate[name] = rates["lockfree"]
             cell = {"clients": clients, "size": name, "records": records, **rates, "runs": runs}
             cells.append({**cell, "ratio": rates["lockfree"] / rates["locked"]})
     return cells
@@ -171,6 +173,11 @@ def print_table(place, cells):
     for cell in cells:
         rows.setdefault(cell["clients"], []).append(f"{rounded(cell['lockfree'])} ({cell['ratio']:.2f})")
     print_markdown(["Clients", *SIZES], [[str(clients), *row] for clients, row in rows.items()])
+    kept = []
+    for name in SIZES:
+        column = [cell["lockfree"] for cell in cells if cell["size"] == name]
+        kept.append(f"{column[-1] / max(column):.0%} ({name})")
+    print(f"Of each column's best rate, {CLIENTS[-1]} clients keep {', '.join(kept)}.\n")
     worse = [
         f"{cell['size']} with {cell['clients']}" + "\\*" * (max(cell["runs"]["lockfree"]) < min(cell["runs"]["locked"]))
         for cell in cells
