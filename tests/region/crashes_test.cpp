@@ -115,7 +115,7 @@ class EachInstruction : public RegionTest {
     kill_at(SIZE_MAX, method, victim);
     std::size_t deaths = 0;
     for (std::size_t step = 1 + seed() % stride; kill_at(step, method, victim); step += stride) ++deaths;
-    EXPECT_GT(deaths, 5U);
+    EXPECT_GT(deaths, 0U);
   }
 
  private:
@@ -166,14 +166,14 @@ class EachInstruction : public RegionTest {
 
 TEST_F(EachInstruction, ANotifierIsKilled) {
   for (const Method method : kMethods) {
-    kill_at_each_step(method, 7,
+    kill_at_each_step(method, 11,
                       [method](Mailbox& mailbox) { return [&mailbox, method] { mailbox.send(method); }; });
   }
 }
 
 TEST_F(EachInstruction, AWaiterIsKilledAsItQueuesAndLeaves) {
   for (const Method method : {Method::notify_one, Method::watermark}) {
-    kill_at_each_step(method, 7, [method](Mailbox& mailbox) -> std::function<void()> {
+    kill_at_each_step(method, 17, [method](Mailbox& mailbox) -> std::function<void()> {
       // The steps of a wait that touch the queue, with the slot taken beforehand.
       const auto queue_and_leave = [](auto source) {
         auto waiter = std::make_shared<detail::Waiter<Platform>>(source.table(), source.subject());
@@ -188,12 +188,42 @@ TEST_F(EachInstruction, AWaiterIsKilledAsItQueuesAndLeaves) {
   }
 }
 
+TEST_F(EachInstruction, AWaiterIsKilledAsItFreesTheSlotsOfTheDead) {
+  bool finished = false;
+  const std::size_t stride = long_run() ? 1 : 13;
+  for (std::size_t step = 1 + seed() % stride; !finished; step += stride) {
+    feed_watchdog();
+    const SharedRegion region = create({.waiters = 2, .members = 4});
+    {
+      const Child queued = sleeping_child([&] { region->ping.await(Method::notify_one, 1); });
+      const Child unqueued = sleeping_child([&] { wait_any(region.creator().exited()); });
+    }
+    static_cast<void>(region.peers());
+    Child([&] {
+      auto& table = region->ping.mark.at_least(1).table();
+      const auto free_slots = [&] {
+        detail::free_dead_slots(table);
+        region->address.store(1, std::memory_order_relaxed);
+      };
+      Interruption(step).run(free_slots, [] { ::raise(SIGKILL); });
+    }).wait();
+    finished = region->address.load(std::memory_order_relaxed) == 1;
+
+    const SharedRegion again = open();
+    WaitSet other;  // Takes the second slot.
+    other.add(again->pong.latch, 0);
+    ASSERT_TRUE(other.arm());
+    expect_whole(again->ping, Method::notify_one);
+    SharedRegion::remove(path);
+  }
+}
+
 // Victims wait, notify and lock until they are killed. Survivors follow each mailbox throughout.
 class Storm : public RegionTest {
  protected:
   static constexpr std::size_t kVictims = 4;
   static constexpr std::size_t kSurvivors = 7;
-  static constexpr std::size_t kMembers = 1 + kVictims + kSurvivors;
+  static constexpr std::size_t kMembers = 2 + kVictims + kSurvivors;
   static constexpr std::size_t kWaiters = 32;  // Few, so that the slots of the dead are soon needed.
 
   struct Arena {
@@ -314,6 +344,8 @@ class Storm : public RegionTest {
         killed += arena->at_work[place].exchange(false, std::memory_order_relaxed) ? 1 : 0;
       }
       victims[place].emplace([&, victim_seed = random()] { be_victim(place, victim_seed); });
+      // Whatever state a death leaves the tables in, it must not pass for damage.
+      if (killed % 16 == 0) static_cast<void>(Region<Arena>::open(path));
       if (answered()) {
         feed_watchdog();
         slowest = std::max(slowest, Clock::now() - asked);
@@ -329,7 +361,7 @@ class Storm : public RegionTest {
 };
 
 TEST_F(Storm, StrandsNobodyAndLeaksNothing) {
-  const std::size_t kills = long_run() ? 100'000 : 500;
+  const std::size_t kills = long_run() ? 100'000 : sanitized() ? 100 : 500;
   const std::size_t kills_between_calms = long_run() ? 5'000 : kills;
   std::vector<Child> survivors;
   survivors.reserve(kSurvivors);

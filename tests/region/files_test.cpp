@@ -664,6 +664,39 @@ TEST_F(Files, AnAnonymousRegionGoesWithItsLastMember) {
   EXPECT_TRUE(is_gone(name));
 }
 
+TEST_F(Files, AnAnonymousRegionStaysForAChildForkedAsTheOthersLeave) {
+  SKIP_WITHOUT_TRACING();
+  for_each_system_call([&](Breakpoint& breakpoint) {
+    const SharedRegion stage = create(kSmall);
+    std::optional region = SharedRegion::anonymous({.waiters = 8, .members = 4});
+    const fs::path name = region->path();
+    Child leaver([&] { Breakpoint::trace([&] { region.reset(); }); });
+    Child dead = idle_child();  // The leaver's search for members stops at its seat to ask the kernel.
+    Child forker([&] {
+      stage->ping.latch.wait();
+      Child heir([&] {
+        stage->ping.mark.wait(1);
+        EXPECT_TRUE(fs::exists(name));
+        region.reset();
+      });
+      region.reset();
+      stage->pong.latch.set();
+      EXPECT_TRUE(heir.succeeds());
+    });
+    region.reset();  // Frees the first seat for the heir.
+    dead.kill();
+    breakpoint.reach(leaver);
+    stage->ping.latch.set();
+    stage->pong.latch.wait();
+    breakpoint.release();
+    EXPECT_TRUE(leaver.succeeds());
+    stage->ping.mark.advance(1);
+    EXPECT_TRUE(forker.succeeds());
+    EXPECT_TRUE(is_gone(name));
+    expect_removes_all();
+  });
+}
+
 TEST_F(Files, TheNextCreatorRemovesADesertedAnonymousRegion) {
   const SharedRegion notes = create({.extra_bytes = 256});
   auto* name = reinterpret_cast<char*>(notes.extra().data());

@@ -569,6 +569,24 @@ TEST_F(Members, OneSetMixesDescriptorsOwnObjectsAndRegions) {
   }
 }
 
+TEST_F(Members, ASetOfAClosedRegionTakesNoOtherMembersWakes) {
+  const SharedRegion region = create();
+  std::optional closing = open();
+  WaitSet stale;
+  stale.add(closing->creator().exited(), 0);
+  ASSERT_TRUE(stale.arm());
+  EXPECT_TRUE(stale.poll().empty());
+  closing.reset();
+
+  WaitSet set;
+  set.add(region->ping.latch, 1);
+  ASSERT_TRUE(set.arm());
+  ASSERT_TRUE(stale.arm());
+  region->ping.latch.set();
+  EXPECT_TRUE(stale.poll().empty());
+  EXPECT_TRUE(is_readable(set));
+}
+
 TEST_F(Members, PlainDataTravelsBetweenThreadsThroughARegion) {
   const SharedRegion region = create();
   Thread echo([&] {
@@ -584,6 +602,23 @@ TEST_F(Members, PlainDataTravelsBetweenThreadsThroughARegion) {
     region->pong.await(kMethods[n % 4], n);
   }
   EXPECT_EQ(region->plain, 2 * kRounds);
+}
+
+// ThreadSanitizer sees no order that passes through another process, and must not mistake that for a race.
+TEST_F(Members, ASlotPassesBetweenThreadsByWayOfAnotherProcess) {
+  const SharedRegion region = create({.waiters = 1});
+  Child waiter = sleeping_child([&] {
+    region->ping.await(Method::notify_all, 1);
+    region->address.store(1, std::memory_order_relaxed);
+    region->pong.await(Method::notify_all, 1);
+  });
+  {
+    const Thread thread([&] { region->ping.send(Method::notify_all); });
+    poll_until(
+        [&] { return region->address.load(std::memory_order_relaxed) == 1 && is_asleep(waiter.pid()); });
+    region->pong.send(Method::notify_all);
+  }
+  EXPECT_TRUE(waiter.succeeds());
 }
 
 TEST_F(Members, WaitsWithALockWorkBetweenProcesses) {

@@ -11,6 +11,7 @@ region_test = executable(
   files('crashes_test.cpp', 'files_test.cpp', 'fixture.cpp', 'members_test.cpp'),
   cpp_args: '-DECHO_PEER="@0@"'.format(echo_peer.full_path()),
   link_depends: echo_peer,
+  override_options: ['unity=on', 'optimization=1'],
   dependencies: [test_support_dep, gmock_dep],
 )
 

@@ -183,7 +183,7 @@ class RegionMapping {
       if (id != PeerId{} && seat_of(id) != number) return false;
     }
     const auto in_range = [this](const Slot<Platform>& slot) {
-      const std::uint64_t place = slot.place.load(std::memory_order_relaxed);
+      const std::uint64_t place = slot.place.load(std::memory_order_relaxed) & ~kVisiting;
       const ObjectId object = place & ~kPlaceFlags;
       return slot.sleeper.load(std::memory_order_relaxed) < header_.waiters &&
              (place == 0 || place == joins_id() || (object >= at_.data && object < at_.end));
