@@ -451,9 +451,14 @@ class EachSystemCall : public Files {
       rewrite_header([](RegionHeader& header) { header.boot[0] = '?'; });
     };
     const auto join = [&] { EXPECT_EQ(open_or_create(kFilled)->plain, 42); };
+    const auto open_if_there = [&] {
+      const std::exception_ptr failure = detail::attempt([&] { EXPECT_EQ(open()->plain, 42); });
+      if (failure && !refuses(ENOENT, "does not exist", [&] { std::rethrow_exception(failure); }))
+        std::rethrow_exception(failure);
+    };
     const auto remove = [&] { SharedRegion::remove(path); };
     for (const Job& job :
-         {Job{"create", nothing, join}, Job{"replace", stale, join}, Job{"open", whole, join},
+         {Job{"create", nothing, join}, Job{"replace", stale, join}, Job{"open", whole, open_if_there},
           Job{"open a copy", lone, join}, Job{"remove", whole, remove}, Job{"remove a copy", lone, remove}}) {
       SCOPED_TRACE(job.name);
       for_each_system_call([&](Breakpoint& breakpoint) {

@@ -318,6 +318,7 @@ TEST_F(Members, AnotherThreadMayCloseIt) {
   const PeerId id = region->self().id();
   region.reset();
   EXPECT_FALSE(open().peer(id).alive());
+  EXPECT_EQ(mappings(), 1U) << "it must stay mapped until its opener lets go";
   closed.set();
   opener.join();
   EXPECT_EQ(mappings(), 0U);
@@ -464,6 +465,31 @@ TEST_F(Members, ForksRaceWithOpeningWaitingAndClosing) {
   done.store(true, std::memory_order_relaxed);
   churn.join();
   EXPECT_THAT(region.peers(), ElementsAre(region.self()));
+}
+
+TEST_F(Members, AChildForkedDuringAnOpenDoesNotKeepItsParentAlive) {
+  const SharedRegion region = create();
+  for (int round = 0; round < 5; ++round) {
+    std::vector<SharedRegion> opened;
+    Child parent = idle_child([&] {
+      const Thread opener([&] {
+        while (opened.size() < 20) opened.push_back(open());
+      });
+      for (int forks = 0; forks < 20 && !opener.done(); ++forks) {
+        if (::fork() != 0) continue;
+        feed_watchdog();
+        while (!region->ping.has(round + 1)) std::this_thread::sleep_for(5ms);
+        ::_exit(0);
+      }
+    });
+    const pid_t dead = parent.pid();
+    // Until a child has run, it has its parent's descriptors.
+    poll_until([&] { return std::ranges::count(region.peers(), 0, &Peer::pid) == 0; });
+    parent.kill();
+    EXPECT_EQ(std::ranges::count(region.peers(), dead, &Peer::pid), 0);
+    region->ping.send(Method::latch);
+    poll_until([&] { return region.peers().size() == 1; });
+  }
 }
 
 TEST_F(Members, ASpawnedProgramIsNoMemberAndInheritsNothing) {
