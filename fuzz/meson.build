@@ -15,6 +15,7 @@ endif
 
 fuzzers = {
   'wal_reader': {'sources': files('wal_reader_fuzzer.cpp'), 'dependencies': demo_dep},
+  'region_file': {'sources': files('region_file_fuzzer.cpp'), 'dependencies': latchkey_dep},
 }
 foreach name : ['condition_variable', 'proc_list', 'wait_set', 'watermark']
   fuzzers += {
