@@ -42,5 +42,7 @@ subdir('replay_demo')
 subdir('examples')
 subdir('tests/support')
 subdir('fuzz')
-subdir('tests')
+if get_option('tests').allowed()
+  subdir('tests')
+endif
 subdir('bench')

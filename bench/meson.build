@@ -1,5 +1,9 @@
 executable('plain_write', 'plain_write.cpp', dependencies: demo_dep)
 
+if get_option('bench').disabled()
+  subdir_done()
+endif
+
 peer_deps = [
   dependency('absl_synchronization', required: get_option('bench'), disabler: true),
   dependency('boost', required: get_option('bench'), disabler: true),

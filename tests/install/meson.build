@@ -1,5 +1,5 @@
 # These run the compiler as a user would, so a sanitizer of this build would add nothing to them.
-if get_option('tests').disabled() or get_option('b_sanitize') != 'none' or meson.is_cross_build()
+if get_option('b_sanitize') != 'none' or meson.is_cross_build()
   subdir_done()
 endif
 
