@@ -130,6 +130,27 @@ void follow(benchmark::State& state, int followers) {
   cpu.report(state, published);
 }
 
+// Publishes 3,000 values, and waits until a follower has seen them all.
+template <Channel C>
+void batches(benchmark::State& state, Core follower_core) {
+  constexpr std::uint64_t kBatch = 3000;
+  Alone<C> values;
+  Alone<C> seen_batches;
+  const auto follower = start(follower_core, [&] {
+    for (std::uint64_t seen = 0; seen != kEnd;) {
+      seen = values.await(seen + 1);
+      if (seen % kBatch == 0) seen_batches.publish(seen / kBatch);
+    }
+  });
+  start(Core::first, [&] {
+    repeat(state, 1, [&](std::uint64_t n) {
+      for (std::uint64_t i = 1; i <= kBatch; ++i) values.publish((n - 1) * kBatch + i);
+      seen_batches.await(n);
+    });
+    values.publish(kEnd);
+  });
+}
+
 // The delay of the first of each burst of values. The publisher sleeps between bursts.
 template <Channel C>
 void sparse(benchmark::State& state, std::uint64_t burst) {
@@ -252,6 +273,8 @@ void add_channel(const std::string& name, Waiters waiters = Waiters::many) {
   add("follow_1", name, [](auto& state) { follow<C>(state, 1); });
   add("sparse", name, [](auto& state) { sparse<C>(state, 1); });
   add("bursts", name, [](auto& state) { sparse<C>(state, 200); });
+  add("batches_two_cores", name, [](auto& state) { batches<C>(state, Core::second); });
+  add("batches_one_core", name, [](auto& state) { batches<C>(state, Core::first); });
   add("ring_1000", name, [](auto& state) { ring<C>(state, 1000); });
   add("short_lived", name, short_lived<C>);
   add("bystander", name, bystander<C>);

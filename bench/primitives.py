@@ -39,6 +39,8 @@ SECTIONS = {
         "crowded_one_core": "crowded round trip, one core",
         "slow_answer": "round trip with 10 µs of work",
         "bursts": "delay of the first of a burst of 200",
+        "batches_two_cores": "publish 3,000 and await an answer, two cores",
+        "batches_one_core": "publish 3,000 and await an answer, one core",
         "ring_1000": "one step round a ring of 1,000 threads",
         "short_lived": "start a thread, one round trip, join",
         "bystander": "1 µs of work while a channel goes cold and warm",
