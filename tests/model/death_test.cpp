@@ -45,6 +45,16 @@ struct Shared {
   Flag done;
 };
 
+// A search of a table that is all but full may see each slot just as another member has it.
+bool finds_room(ConditionVariable& cv) {
+  try {
+    warm(cv);
+    return true;
+  } catch (const std::system_error&) {
+    return false;
+  }
+}
+
 TEST(Region, AWarmObjectNeedsNoSecondLook) {
   check(kEveryScheduleIfDeep, [] {
     Shared s;
@@ -312,7 +322,7 @@ TEST(Death, ASlotIsFreedWhileItsQueueIsNotified) {
 }
 
 TEST(Death, ASlotIsFreedWhileItsQueueIsDestroyed) {
-  check(kEveryScheduleIfDeep, [] {
+  check(within(3), [] {
     Shared s({.slots = 1});
     std::optional<ConditionVariable> cv(std::in_place);
     run({[&] { dying([&] { cv->wait(s.done.predicate()); }, Death::asleep); }});
@@ -334,19 +344,24 @@ TEST(Death, OfTheMemberThatFreesADeadOnesSlot) {
   });
 }
 
+TEST(Death, OneMemberUsesASlotThatAnotherFreed) {
+  check(within(1), [] {
+    Shared s({.slots = 2});
+    ConditionVariable other;
+    const auto when = s.cv.when(s.done.predicate());
+    run({[&] { dying([&] { wait_any<Platform>(s.latch, when); }, Death::asleep); }});
+    run({[] {}, [&] { s.latch.wait(); }, [&] { await_sleep(2), finds_room(other), s.latch.set(); }});
+    s.require_whole();
+  });
+}
+
 TEST(Death, TwoMembersFreeSlotsAtOnce) {
   check(within(0), [] {
     Shared s({.slots = 3});
     const auto when = s.cv.when(s.done.predicate());
     run({[&] { dying([&] { wait_any<Platform>(s.latch, when, s.mark.at_least(9)); }, Death::asleep); }});
     Ghost<unsigned> refusals;
-    const auto wait = [&] {
-      try {
-        warm(s.cv);
-      } catch (const std::system_error&) {  // It saw each slot just as the other had it.
-        ++refusals.edit();
-      }
-    };
+    const auto wait = [&] { refusals.edit() += finds_room(s.cv) ? 0 : 1; };
     run({[] {}, wait, wait});
     require(refusals.get() < 2);
     s.require_whole();

@@ -102,7 +102,7 @@ class StopSource {
 // Eventfds, FIFOs and sockets alike: each counts the writes to it, and is never read.
 struct Descriptors {
   static constexpr int kSocket = 0;  // For a check's own use. The rest are doorbells.
-  static constexpr int kCount = 8;
+  static constexpr int kCount = 4;
 
   static void write(int fd) {
     engine::step(/*has_effect=*/true);

@@ -90,6 +90,23 @@ TEST(Latch, PassesFromOneWaitingThreadToAnother) {
   });
 }
 
+TEST(Latch, RefusesASecondWaitingThreadThatOnceHadTheFirstOnesSlot) {
+  check(kEverySchedule, [] {
+    Process process({.slots = 2, .fresh = true});
+    Latch latch;
+    run({[] {}, [&] { latch.wait_for(kBriefly); }});
+    run({[&] { latch.wait(); },
+         [&] {
+           await_sleep(1);
+           try {
+             latch.wait();
+           } catch (const std::logic_error&) {
+             latch.set();
+           }
+         }});
+  });
+}
+
 TEST(Latch, PingPong) {
   check(kEveryScheduleIfDeep, [] {
     Process process;

@@ -192,6 +192,27 @@ TEST(LockedWait, MayBeDestroyedAfterNotifyAll) {
   destroy_after(within(1), 2, [](ConditionVariable& cv) { cv.notify_all(); });
 }
 
+TEST(LockedWait, MayBeDestroyedWhileAWaiterThatThrowsPassesItsWakeOn) {
+  check(within(2), [] {
+    Process process({.slots = 2});
+    Guarded shared;
+    run({[&] {
+           Lock lock(shared.mutex);
+           try {
+             shared.cv->wait(lock, [&] { return shared.jobs == 0 ? false : throw std::exception(); });
+           } catch (const std::exception&) {
+             return;
+           }
+         },
+         [&] { await_sleep(1), shared.consume(); },
+         [&] {
+           await_sleep(2);
+           shared.add(), shared.add(), shared.cv->notify_one(), shared.cv->notify_one();
+           shared.cv.reset();
+         }});
+  });
+}
+
 TEST(LockedWait, MayBeDestroyedAfterANotifyOneForEach) {
   destroy_after(within(1), 2, [](ConditionVariable& cv) { cv.notify_one(), cv.notify_one(); });
 }

@@ -9,6 +9,8 @@
 
 #include <gtest/gtest.h>
 
+#include <mutex>
+
 namespace latchkey::model {
 
 using namespace std::chrono_literals;

@@ -67,10 +67,7 @@ struct Platform {
     model::futex_wake(word);
     return true;
   }
-  static bool ring(int fd) noexcept {
-    Descriptors::write(fd);
-    return true;
-  }
+  static bool ring(int fd) noexcept;
 
   static bool is_shared_memory(const void* /*address*/) noexcept { return false; }
 };
@@ -134,7 +131,13 @@ class Process {
   std::unique_ptr<detail::Doorbell> borrow_doorbell() {
     const int fd = std::countr_one(lent_.get());
     lent_.edit() |= 1U << fd;
+    if (!opened(fd)) opened(fd) = true;
     return std::make_unique<Loan>(lent_, fd);
+  }
+
+  void ring(int fd) {
+    require(opened(fd));  // The waker must be ordered after the opening.
+    Descriptors::write(fd);
   }
 
   // This thread's view of the Region that holds an object, or null.
@@ -151,12 +154,20 @@ class Process {
     Ghost<unsigned>& lent_;
   };
 
+  Plain<bool>& opened(int fd) { return opened_.at(static_cast<std::size_t>(fd)); }
+
   static inline Process* current_;
   TableMemory memory_;
   Table table_;
   std::array<detail::SlotIndex, kThreads> favourites_{};
   Ghost<unsigned> lent_ = 1U << Descriptors::kSocket;
+  std::array<Plain<bool>, Descriptors::kCount> opened_{};
 };
+
+inline bool Platform::ring(int fd) noexcept {
+  Process::current().ring(fd);
+  return true;
+}
 
 }  // namespace latchkey::model
 

@@ -46,7 +46,7 @@ class Region final : detail::Members {
   std::unique_ptr<detail::Doorbell> borrow_doorbell() override {
     return Process::current().borrow_doorbell();
   }
-  void ring(std::uint32_t doorbell) noexcept override { Descriptors::write(static_cast<int>(doorbell)); }
+  void ring(std::uint32_t doorbell) noexcept override { Platform::ring(static_cast<int>(doorbell)); }
 
   static inline Region* current_;
   TableMemory memory_;

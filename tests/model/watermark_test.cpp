@@ -119,6 +119,27 @@ TEST(Watermark, ClosingEndsAWaitAfterTheLastAdvance) {
   });
 }
 
+TEST(Watermark, ClosingRacesAnAdvance) {
+  check(within(2), [] {
+    Process process;
+    Watermark mark;
+    run({[&] { require(!mark.wait(9)); }, [&] { advance_either(mark, 3); }, [&] { mark.close(); }});
+  });
+}
+
+TEST(Watermark, NeverShrinksWhenWritersTakeTurns) {
+  check(kEverySchedule, [] {
+    Watermark mark;
+    Mutex turn;
+    const auto write = [&](std::uint64_t position) {
+      const std::scoped_lock lock(turn);
+      advance_either(mark, position);
+    };
+    run({[&] { write(3); }, [&] { write(5); }, [&] { write(4); }});
+    require(mark.value() == 5);
+  });
+}
+
 TEST(Watermark, ATimeoutLeavesTheOthersQueued) {
   check(within(1), [] {
     Process process;
@@ -162,7 +183,7 @@ TEST(Watermark, ASignalHandlerAdvancesOrClosesOnTheWaitingThread) {
 }
 
 TEST(Watermark, ASignalHandlerAdvancesInsideAnAdvance) {
-  check(kEveryScheduleIfDeep, [] {
+  check(Search{2, INT_MAX}, [] {
     Process process;
     Watermark mark;
     any_temperature(mark);

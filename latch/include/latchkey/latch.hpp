@@ -104,7 +104,7 @@ class BasicLatch {
       if (seen == kSet) return table.wake(waiter.sleeper());
       Word word = naming(waiter);
       word.several = seen != 0 && has_waiter(table, Word::from(seen));
-      if (word_.compare_exchange_strong(seen, word.bits(), std::memory_order_acq_rel,
+      if (word_.compare_exchange_strong(seen, word.bits(), std::memory_order_release,
                                         std::memory_order_acquire)) {
         return;
       }

@@ -56,6 +56,8 @@ class WaitQueue {
   // Delivers the wakes, or leaves them with the lock's holder. It never waits.
   template <class Rules>
   void notify(Rules& rules, Wakes wakes) noexcept {
+    // Acquire, so that table_of() finds the table that a waiter made. Survives mutation: the model's tables
+    // exist from the start.
     for (std::uint64_t seen = word_.load(std::memory_order_acquire); seen != 0;) {
       QueueWord word = QueueWord::from(seen);
       if (!word.locked && !word.occupied && word.idle < Platform::kIdleNotifies) {
@@ -104,6 +106,7 @@ class WaitQueue {
     std::uint64_t seen = place.load(std::memory_order_acquire);
     do {
       if ((seen & (kQueued | kChosen)) == 0) return;
+      // Survives mutation on success, which acquires only because GCC wants it no weaker than failure.
     } while (!place.compare_exchange_strong(seen, seen | kVisiting, std::memory_order_acquire));
 
     queue->update(table, rules, [&](Holder& holder) {
@@ -148,6 +151,7 @@ class WaitQueue {
   };
 
   bool swap(std::uint64_t& seen, QueueWord word) noexcept {
+    // Survives mutation on failure, for the same reason as the first load of notify().
     return word_.compare_exchange_strong(seen, word.bits(), std::memory_order_acq_rel,
                                          std::memory_order_acquire);
   }
@@ -181,6 +185,7 @@ class WaitQueue {
   void turn_away(const Table<Platform>& table, Slot<Platform>& slot) const noexcept {
     const ObjectId id = table.id_of(this);
     std::uint64_t seen = slot.place.load(std::memory_order_acquire);
+    // Survives mutation on success, as in leave().
     if (seen == (id | kChosen) && slot.place.compare_exchange_strong(seen, 0, std::memory_order_acquire))
       return;
     for (typename Platform::Backoff backoff; (seen & ~kChosen) == (id | kVisiting);) {
@@ -234,7 +239,7 @@ class WaitQueue<Platform>::Holder {
     Slot<Platform>& slot = table_.slot(index);
     const SlotIndex sleeper = slot.sleeper.load(std::memory_order_relaxed);
     const std::uint64_t was =
-        slot.place.fetch_xor(kQueued | (chosen ? kChosen : 0), std::memory_order_acq_rel);
+        slot.place.fetch_xor(kQueued | (chosen ? kChosen : 0), std::memory_order_release);
     if (chosen || (was & kVisiting) != 0) queue_.may_be_visited_ = true;
 
     const std::uint32_t sleep = table_.mark_woken(sleeper);
