@@ -31,7 +31,9 @@ class BasicWaitSet {
 
   template <WaitSource<Platform> What>
   Source add(What&& what, std::uint64_t tag) {
-    return insert({.tag = tag, .waitable = box(std::forward<What>(what))});
+    Entry entry{.tag = tag};
+    entry.waitable = box(std::forward<What>(what));
+    return insert(std::move(entry));
   }
 
   void modify(Source source, Io io) {
