@@ -55,7 +55,7 @@ absl::StatusOr<Report> Primary::run(int interrupt) {
   shared_.began = Clock::now();
   shared_.gate.advance(1);
 
-  const absl::Status ending = watch_clients(interrupt);
+  absl::Status ending = watch_clients(interrupt);
   if (workload_.show_progress) std::cerr << "\r\x1b[K";
   if (!ending.ok() && !absl::IsCancelled(ending)) return ending;
   shared_.ring.finish();
