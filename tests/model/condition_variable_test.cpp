@@ -44,6 +44,19 @@ TEST(ConditionVariable, AnotherThreadCoolsItUnderTheNotifier) {
   });
 }
 
+TEST(ConditionVariable, ATripwireDoesNotPassForWarm) {
+  check(kEveryScheduleIfDeep, [] {
+    Process process;
+    ConditionVariable cv;
+    Flag done;
+    auto source = cv.when(done.predicate());
+    const std::uint64_t before = source.progress();
+    run({[&] { std::ignore = source.progress(), cv.wait(done.predicate()); },
+         [&] { cv.notify_all(), done.raise(), cv.notify_all(); }});
+    require(before != 0);
+  });
+}
+
 TEST(ConditionVariable, TwoWaitersWarmIt) {
   check(within(2), [] {
     Process process;

@@ -35,7 +35,7 @@ struct Platform {
   // One look stands for any number.
   struct Patience {
     explicit Patience(const void* /*object*/) noexcept {}
-    static bool linger(auto ready, Deadline /*deadline*/) { return ready(); }
+    static bool linger(auto ready, Deadline /*deadline*/, auto /*progress*/) { return ready(); }
     static void after_sleep(auto /*outpaced*/) {}
   };
 

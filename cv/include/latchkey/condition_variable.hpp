@@ -210,7 +210,7 @@ class BasicConditionVariable {
     const detail::OnExit relock([&lock] { lock.lock(); });
 
     typename Platform::Patience patience(queue);
-    if (patience.linger([&] { return !waiter.queued(); }, limits.deadline)) return true;
+    if (patience.linger([&] { return !waiter.queued(); }, limits.deadline, [] { return 0U; })) return true;
     const detail::WakeOnStop<Platform> wake_on_stop(limits, waiter);
     // In a Region a waker may die half-way, and only the caller can tell whether it is time to go on.
     const auto look_again = detail::sooner<Platform>(detail::kNever, waiter.longest_sleep());
@@ -267,6 +267,7 @@ class BasicConditionVariable<Platform>::When final : public BasicWaitable<Platfo
   void arm(Waiter& waiter) override { cv_->enqueue(waiter, observer_, /*fenced=*/true); }
   void disarm(Waiter& waiter) noexcept override { leave(&cv_->queue_, waiter); }
   [[nodiscard]] bool outpaced() const noexcept override { return cv_->queue_.cold(); }
+  [[nodiscard]] std::uint64_t progress() noexcept override { return cv_->queue_.tripwire(); }
 
  private:
   friend BasicConditionVariable;

@@ -204,6 +204,7 @@ class BasicWatermark<Platform>::AtLeast final : public BasicWaitable<Platform> {
   [[nodiscard]] bool outpaced() const noexcept override {
     return wants_next_ && mark_->gate_.load(std::memory_order_relaxed) < gate_for(target_);
   }
+  [[nodiscard]] std::uint64_t progress() noexcept override { return mark_->value(); }
 
  private:
   friend BasicWatermark;

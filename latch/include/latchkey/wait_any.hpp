@@ -28,7 +28,7 @@ std::optional<std::size_t> wait_for_first(Deadline deadline,
   if (found() || giving_up) return first;
 
   typename Platform::Patience patience(sources[0]->subject().object);
-  if (patience.linger(found, deadline)) return first;
+  if (patience.linger(found, deadline, [sources] { return progress_of(sources); })) return first;
   Watch<Platform> watch;
   for (auto* source : sources) watch.enroll(*source);
   sleep_until_found(watch, sources, deadline, /*has_descriptors=*/false, found, [](int, Io) {});

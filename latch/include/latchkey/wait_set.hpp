@@ -311,7 +311,8 @@ class BasicWaitSet {
       if (has_descriptors && ++looks % kLooksPerPoll == 0) s.watch.poll(detail::kAlready, on_descriptor);
       return look_at_objects();
     };
-    if (s.objects.empty() || !patience.linger(look, deadline)) {
+    if (s.objects.empty() ||
+        !patience.linger(look, deadline, [&s] { return detail::progress_of<Platform>(s.objects); })) {
       detail::sleep_until_found<Platform>(
           s.watch, s.objects, deadline, has_descriptors, [this] { return look_at_objects(); }, on_descriptor);
       patience.after_sleep([&s] {

@@ -29,6 +29,8 @@ class BasicWaitable {
 
   // After a wake: whether the object has gone cold since, which takes about a thousand notifies.
   [[nodiscard]] virtual bool outpaced() const noexcept { return false; }
+  // Differs from the last call's result if the object has been notified since.
+  [[nodiscard]] virtual std::uint64_t progress() noexcept { return 0; }
 
   // A process that dies wakes nobody, but a descriptor that it holds open hangs up: its lifeline.
   [[nodiscard]] virtual std::size_t lifelines() const noexcept { return 0; }

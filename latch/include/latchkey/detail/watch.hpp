@@ -180,6 +180,13 @@ class Watch {
   std::optional<Poller> poller_;
 };
 
+template <class Platform>
+std::uint64_t progress_of(std::span<BasicWaitable<Platform>* const> sources) noexcept {
+  std::uint64_t sum = 0;
+  for (BasicWaitable<Platform>* source : sources) sum += source->progress();
+  return sum;
+}
+
 // Sleeps until found() is true, and returns whether it is. `found` looks at the sources, and `report` is
 // told of the caller's descriptors.
 template <class Platform, class Found, class Report>

@@ -42,6 +42,7 @@ struct Habit {
   Tactic spin;
   Tactic yield{2};  // A thread that waits only once or twice should not risk a time slice.
   Tactic long_spin;
+  Tactic nap;
   int naps_left = 0;
   Ending last = Ending::long_sleep;
 };

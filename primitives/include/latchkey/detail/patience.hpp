@@ -4,7 +4,7 @@
 //   spin        a microsecond or two   when the waker runs on another core
 //   yield       tens of microseconds   when it needs this core, or many waiters share it
 //   long spin   the same               in place of yielding, while other work makes that slow
-//   nap         once, 100 µs           when the waker publishes far faster than this thread can be woken
+//   nap         about 100 µs           when the waker publishes far faster than this thread can be woken
 #pragma once
 
 #include <latchkey/detail/backoff.hpp>
@@ -25,25 +25,25 @@ class Patience {
     habit_.last = read_clock() - gave_up_at_ > kLongSleep ? Ending::long_sleep : Ending::short_sleep;
   }
 
-  // Returns whether ready() came true.
-  template <class Ready>
-  bool linger(Ready ready, Deadline deadline) {
+  // Returns whether ready() came true. progress() gives another number whenever the waker has published.
+  template <class Ready, class Progress>
+  bool linger(Ready ready, Deadline deadline, Progress progress) {
     if (deadline.at == kAlready.at) return false;
     bool found = false;
     if (habit_.spin.take_turn()) {
       found = spin(ready, kSpins);
       habit_.spin.record(found);
     }
-    if (!found) found = keep_trying(ready, deadline);
+    if (!found) found = keep_trying(ready, deadline, progress);
     if (found) habit_.last = Ending::caught;
     return found;
   }
 
   // Call after a sleep that ended well. `outpaced` says whether the waker has since published about a
-  // thousand times without waiting for this thread. Waking it then only slows the waker down.
+  // thousand times, in which case waking this thread may only be slowing it down.
   template <class Outpaced>
   void after_sleep(Outpaced outpaced) {
-    if (outpaced()) habit_.naps_left = kNaps;
+    if (outpaced() && habit_.nap.take_turn()) habit_.naps_left = 1;
   }
 
  private:
@@ -57,7 +57,7 @@ class Patience {
   static constexpr Nanos kLongSleep = 150 * kMicrosecond;
   static constexpr Nanos kTimeSlices = 10 * kMillisecond;
   static constexpr Nanos kNap = 100 * kMicrosecond;
-  static constexpr int kNaps = 256;
+  static constexpr int kNaps = 64;
 
   template <class Ready>
   static bool spin(Ready& ready, int times) {
@@ -68,14 +68,14 @@ class Patience {
     return false;
   }
 
-  template <class Ready>
-  bool keep_trying(Ready& ready, Deadline deadline) {
+  template <class Ready, class Progress>
+  bool keep_trying(Ready& ready, Deadline deadline, Progress& progress) {
     Nanos now = read_clock();
     const Nanos left = deadline.never() ? kForever : deadline.at - read_clock(deadline.clock);
     if (left < kPartnerWakes) return false;
     const bool has_time = left > kTimeSlices;  // A yield or a nap may give the core away for that long.
     if (has_time && habit_.naps_left > 0) {
-      if (nap(ready)) return true;
+      if (nap(ready, progress)) return true;
     } else if (has_time && !Habits::of_this_thread().yield_ban.holds(now)) {
       if (habit_.yield.take_turn() && persist(habit_.yield, now, [&] { return yield(ready, now); }))
         return true;
@@ -124,12 +124,20 @@ class Patience {
     return ban.holds(now) || (alone && habit_.last == Ending::long_sleep) ? Step::give_up : Step::again;
   }
 
-  template <class Ready>
-  bool nap(Ready& ready) {
+  // Naps go on only while the waker shows that it needs no answer, by publishing right through a double one.
+  template <class Ready, class Progress>
+  bool nap(Ready& ready, Progress& progress) {
     sleep_briefly(kNap);
-    const bool found = ready();
-    habit_.naps_left = found ? habit_.naps_left - 1 : 0;
-    return found;
+    if (--habit_.naps_left == 0) {
+      const std::uint64_t before = progress();
+      sleep_briefly(kNap);
+      const bool streaming = progress() != before;
+      habit_.nap.record(streaming);
+      if (streaming) habit_.naps_left = kNaps;
+    }
+    if (ready()) return true;
+    habit_.naps_left = 0;
+    return false;
   }
 
   Habit& habit_;

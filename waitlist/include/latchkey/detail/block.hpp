@@ -76,7 +76,7 @@ bool block(Source source, const Limits<Platform>& limits) {
     ready = source.ready();
     return ready || stopped;
   };
-  if (patience.linger(done, limits.deadline)) return ready;
+  if (patience.linger(done, limits.deadline, [&source] { return source.progress(); })) return ready;
   if (!sleep_until_ready(source, limits)) return false;
   patience.after_sleep([&source] { return source.outpaced(); });
   return true;

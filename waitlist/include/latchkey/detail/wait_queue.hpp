@@ -53,6 +53,15 @@ class WaitQueue {
     return word_.load(std::memory_order_relaxed) == 0;
   }
 
+  // Returns the word, having made sure that the next notify changes it: a cold one is made to need cooling.
+  // That promises a waiter nothing, since it is not warm.
+  std::uint64_t tripwire() noexcept {
+    const auto unique = static_cast<std::uint64_t>(Platform::now(CLOCK_MONOTONIC));
+    const QueueWord wire{.idle = Platform::kIdleNotifies, .holder = unique & ((1U << kMemberIdBits) - 1)};
+    std::uint64_t seen = 0;
+    return word_.compare_exchange_strong(seen, wire.bits(), std::memory_order_relaxed) ? wire.bits() : seen;
+  }
+
   // Delivers the wakes, or leaves them with the lock's holder. It never waits.
   template <class Rules>
   void notify(Rules& rules, Wakes wakes) noexcept {
