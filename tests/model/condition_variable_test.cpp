@@ -125,7 +125,7 @@ TEST(ConditionVariable, NotifyAllReachesWaitersThatQueueAgainAndIsBounded) {
            await_sleep(1), await_sleep(2);
            const unsigned before = steps_taken();
            cv.notify_all();
-           require(steps_taken() - before <= 5 + 2 * 4);  // The word, and then each waiter once.
+           require(steps_taken() - before <= 5 + 4 + 6);  // The word, one from the batch, one searched for.
            await_count(sleeps[1], 2), await_count(sleeps[2], 2);
            done.raise(), cv.notify_all();
          }});

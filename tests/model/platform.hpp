@@ -39,9 +39,10 @@ struct Platform {
     static void after_sleep(auto /*outpaced*/) {}
   };
 
-  // Small, so that a few notifies overflow the count and cool a queue.
+  // Small, so that a few notifies overflow the count and the batch, and cool a queue.
   static constexpr unsigned kMostOwed = 1;
   static constexpr unsigned kIdleNotifies = 1;
+  static constexpr unsigned kWakeBatch = 1;
 
   static inline Ghost<bool> refuses_heavy_fence;
   static inline Ghost<bool> refuses_wakes;

@@ -44,6 +44,8 @@ struct Platform {
   static constexpr unsigned kMostOwed = 63;
   // A queue goes cold after this many notifies with no new waiter.
   static constexpr unsigned kIdleNotifies = 1000;
+  // A notify lists this many sleepers on its stack, and searches the table for the rest.
+  static constexpr unsigned kWakeBatch = 128;
 
   static detail::Nanos now(clockid_t clock) noexcept { return detail::read_clock(clock); }
 

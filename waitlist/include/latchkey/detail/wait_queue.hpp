@@ -16,6 +16,7 @@
 
 #include <latchkey/detail/table.hpp>
 #include <latchkey/detail/target_tree.hpp>
+#include <latchkey/detail/wake_batch.hpp>
 
 namespace latchkey::detail {
 
@@ -195,7 +196,7 @@ class WaitQueue {
     const ObjectId id = table.id_of(this);
     std::uint64_t seen = slot.place.load(std::memory_order_acquire);
     // Survives mutation on success, as in leave().
-    if (seen == (id | kChosen) && slot.place.compare_exchange_strong(seen, 0, std::memory_order_acquire))
+    if (seen == (id | kChosen) && slot.place.compare_exchange_strong(seen, id, std::memory_order_acquire))
       return;
     for (typename Platform::Backoff backoff; (seen & ~kChosen) == (id | kVisiting);) {
       const MemberId owner = slot.owner.load(std::memory_order_relaxed);
@@ -217,7 +218,11 @@ template <class Platform>
 class WaitQueue<Platform>::Holder {
  public:
   Holder(WaitQueue& queue, Table<Platform>& table, QueueWord found, bool abandoned) noexcept
-      : queue_(queue), table_(table), word_(locked_by(table, found)), held_(word_.bits()) {
+      : queue_(queue),
+        table_(table),
+        word_(locked_by(table, found)),
+        held_(word_.bits()),
+        batch_(table, table.id_of(&queue)) {
     if (!abandoned) return;
     evict_all();
     word_.warm = true;  // So that it is counted down, with whatever gate its last holder left open.
@@ -250,11 +255,7 @@ class WaitQueue<Platform>::Holder {
     const std::uint64_t was =
         slot.place.fetch_xor(kQueued | (chosen ? kChosen : 0), std::memory_order_release);
     if (chosen || (was & kVisiting) != 0) queue_.may_be_visited_ = true;
-
-    const std::uint32_t sleep = table_.mark_woken(sleeper);
-    if (sleep < kInFutex) return;
-    if (asleep_count_ == asleep_.size()) rouse();
-    asleep_[asleep_count_++] = {sleeper, sleep};
+    batch_.add(index, sleeper);
   }
 
   // Wakes everyone without reading a link. Those who still need to wait will queue again.
@@ -298,15 +299,10 @@ class WaitQueue<Platform>::Holder {
         break;
       }
     }
-    rouse();  // Only now, lest a sleeper take this core while the lock is held.
+    batch_.send();
   }
 
  private:
-  struct Asleep {
-    SlotIndex sleeper;
-    std::uint32_t sleep;
-  };
-
   [[nodiscard]] std::uint64_t unlocked(bool is_occupied) const noexcept {
     QueueWord word = word_;
     word.owes_ones = 0;
@@ -316,17 +312,11 @@ class WaitQueue<Platform>::Holder {
     return word.bits();
   }
 
-  void rouse() noexcept {
-    for (std::size_t i = 0; i < asleep_count_; ++i) table_.rouse(asleep_[i].sleeper, asleep_[i].sleep);
-    asleep_count_ = 0;
-  }
-
   WaitQueue& queue_;
   Table<Platform>& table_;
   QueueWord word_;      // What the word will be.
   std::uint64_t held_;  // What it was when the lock was taken.
-  std::size_t asleep_count_ = 0;
-  std::array<Asleep, 128> asleep_;
+  WakeBatch<Platform> batch_;
 };
 
 }  // namespace latchkey::detail
