@@ -8,7 +8,7 @@ namespace latchkey::detail {
 
 // Runs action(), and returns what it threw, if anything.
 template <class Action>
-std::exception_ptr attempt(Action action) {
+std::exception_ptr attempt(const Action& action) {
 #ifdef __cpp_exceptions
   try {
     action();
