@@ -349,8 +349,9 @@ TEST(Death, OneMemberUsesASlotThatAnotherFreed) {
     Shared s({.slots = 2});
     ConditionVariable other;
     const auto when = s.cv.when(s.done.predicate());
-    run({[&] { dying([&] { wait_any<Platform>(s.latch, when); }, Death::asleep); }});
-    run({[] {}, [&] { s.latch.wait(); }, [&] { await_sleep(2), finds_room(other), s.latch.set(); }});
+    run({[&] { dying([&] { wait_any<Platform>(when, s.latch); }, Death::asleep); },
+         [&] { s.region.await_death(1), s.latch.wait(); },
+         [&] { await_sleep(2), finds_room(other), s.latch.set(); }});
     s.require_whole();
   });
 }

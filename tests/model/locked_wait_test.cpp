@@ -167,6 +167,7 @@ void destroy_after(Search search, unsigned waiters, const std::function<void(Con
     ConditionVariable next;
     Latch next_latch;
     Ghost<unsigned> waiting;
+    warm(next);  // A heavy fence would order everything.
     const auto wait = [&] {
       if (this_thread() > waiters) return;
       await_count(waiting, this_thread() - 1);

@@ -37,7 +37,10 @@ TEST(Slots, AWaiterThatSeesItselfUnlinkedMayQueueElsewhere) {
     Process process;
     ConditionVariable first;
     ConditionVariable second;
-    run({[&] { warm(first), warm(second); }, [&] { first.notify_all(); }});
+    Flag done;
+    warm(second);  // A heavy fence would order everything.
+    run({[&] { first.wait_for(kBriefly, done.predicate()), warm(second); },
+         [&] { done.raise(), first.notify_all(); }});
   });
 }
 

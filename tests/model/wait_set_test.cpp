@@ -135,12 +135,14 @@ TEST(WaitSet, UsesUpNoNotifyOne) {
   check(within(2), [] {
     Process process;
     Sources sources;
+    Ghost<unsigned> returned;
     run({[&] {
            WaitSet set;
            sources.add_to(set, Sources::kPredicate);
+           if (maybe() && set.arm()) await_count(returned);  // Its loop is busy with something else.
            set.wait();
          },
-         [&] { sources.cv.wait(sources.flag.predicate()); },
+         [&] { sources.cv.wait(sources.flag.predicate()), ++returned.edit(); },
          [&] { sources.make_ready(Sources::kPredicate); }});
   });
 }
