@@ -548,6 +548,24 @@ TEST_F(Members, ALockExcludesAndIsTakenOverOnlyFromTheDead) {
   EXPECT_THROW(region.lock(elsewhere).unlock(), std::logic_error);
 }
 
+TEST_F(Members, AWaitWithAGuardTakesTheLockBackFromTheDead) {
+  const SharedRegion region = create();
+  Child waiter = sleeping_child([&] {
+    RegionGuard guard = region.lock(region->spin);
+    EXPECT_THROW(guard.lock(), std::logic_error);
+    region->ping.cv.wait(guard, [&] { return region->plain == 1; });
+    EXPECT_TRUE(guard.owner_died());
+  });
+  Child([&] {
+    const RegionGuard guard = region.lock(region->spin);
+    region->plain = 1;
+    region->ping.cv.notify_one();
+    ::raise(SIGKILL);
+  }).wait();
+  EXPECT_TRUE(waiter.succeeds());
+  EXPECT_TRUE(region->spin.try_lock());
+}
+
 TEST_F(Members, OneSetMixesDescriptorsOwnObjectsAndRegions) {
   const SharedRegion first = create();
   const auto second = SharedRegion::anonymous();

@@ -25,32 +25,44 @@ namespace latchkey {
 class [[nodiscard]] RegionGuard {
  public:
   RegionGuard(RegionGuard&& other) noexcept
-      : lock_(std::exchange(other.lock_, nullptr)),
+      : lock_(other.lock_),
         table_(other.table_),
-        holder_(other.holder_),
+        holder_(std::exchange(other.holder_, 0)),
         owner_died_(other.owner_died_) {}
   RegionGuard& operator=(RegionGuard&&) = delete;
   ~RegionGuard() { unlock(); }
 
-  // Whether the last holder died with it, and may have left what it guards half-changed.
+  // Whether this guard has ever taken the lock from a dead holder, who may have left things half-changed.
   [[nodiscard]] bool owner_died() const noexcept { return owner_died_; }
 
   // Lets go before the end of the scope.
   void unlock() noexcept LATCHKEY_ANALYSIS(no_thread_safety_analysis) {
-    SpinLock* const held = std::exchange(lock_, nullptr);
-    if (held != nullptr && table_->self == holder_) held->unlock();
+    if (holds()) lock_.unlock();
+    holder_ = 0;
+  }
+
+  // Takes it again, as cv.wait(guard, predicate) does.
+  void lock() {
+    if (holds()) detail::misuse("RegionGuard::lock: it holds the lock already");
+    table_.members->require_membership();
+    const auto is_dead = [this](detail::MemberId holder) { return !table_.is_alive(holder); };
+    if (detail::SpinLockAccess::lock_as(lock_, table_.self, is_dead)) owner_died_ = true;
+    holder_ = table_.self;
   }
 
  private:
   template <class T>
   friend class Region;
-  RegionGuard(SpinLock& lock, const detail::Table<Platform>& table, bool died) noexcept
-      : lock_(&lock), table_(&table), holder_(table.self), owner_died_(died) {}
+  RegionGuard(SpinLock& spin_lock, const detail::Table<Platform>& table) : lock_(spin_lock), table_(table) {
+    lock();
+  }
 
-  SpinLock* lock_;
-  const detail::Table<Platform>* table_;
-  detail::MemberId holder_;
-  bool owner_died_;
+  [[nodiscard]] bool holds() const noexcept { return holder_ != 0 && holder_ == table_.self; }
+
+  SpinLock& lock_;
+  const detail::Table<Platform>& table_;
+  detail::MemberId holder_ = 0;
+  bool owner_died_ = false;
 };
 
 template <class T>
@@ -155,9 +167,7 @@ class Region {
     const detail::Table<Platform>& table = membership_->table();
     if (table.id_of(&spin_lock) >= table.size)
       detail::misuse("Region::lock: this SpinLock is not in this Region");
-    membership_->require_membership();
-    const auto is_dead = [&table](detail::MemberId holder) { return !table.is_alive(holder); };
-    return {spin_lock, table, detail::SpinLockAccess::lock_as(spin_lock, table.self, is_dead)};
+    return {spin_lock, table};
   }
 
   // The waiters of all members.
