@@ -119,13 +119,15 @@ void for_each_step(const std::function<void(Interruption&)>& scenario) {
     scenario(rehearsal);
   }
   constexpr std::size_t kTrapsToSpend = 20'000;
-  const std::size_t traps_for_all = (SIZE_MAX - stepper.steps_left) * stepper.traps / 2;
+  const std::size_t steps = SIZE_MAX - stepper.steps_left;
+  const std::size_t traps_for_all = steps * stepper.traps / 2;
   const std::size_t stride = long_run() ? 1 : 1 + traps_for_all / kTrapsToSpend;
   for (std::size_t step = 1 + seed() % stride;; step += stride) {
     feed_watchdog();
     Interruption interruption(step);
     scenario(interruption);
-    if (!interruption.reached()) return;
+    // A wait adapts its spinning, so one short run does not mean that the end has come.
+    if (!interruption.reached() && step > steps) return;
   }
 }
 
