@@ -29,10 +29,10 @@ class Peer {
 
   // One load for a living member. Once false it stays false. Safe in a signal handler.
   [[nodiscard]] bool alive() const noexcept {
-    if (seat_->has_pulse(id_)) [[likely]] {
+    if (seat_->pulse().reading() == healthy_) [[likely]] {
       return true;
     }
-    return membership_ && membership_->roster().is_alive(id_);
+    return look_closer();
   }
 
   // Its PID in its own namespace, for messages. Zero before a new child has run, and once its seat is reused.
@@ -51,6 +51,11 @@ class Peer {
   Peer(std::shared_ptr<detail::Membership> membership, PeerId peer) noexcept
       : membership_(std::move(membership)), id_(peer) {
     if (const detail::Seat* seat = membership_->roster().seat(id_)) seat_ = seat;
+    healthy_ = seat_->healthy_reading(id_);
+  }
+
+  [[nodiscard, gnu::noinline]] bool look_closer() const noexcept {
+    return seat_->has_pulse(id_) || (membership_ && membership_->roster().is_alive(id_));
   }
 
   static const detail::Seat* empty_seat() noexcept {
@@ -61,6 +66,7 @@ class Peer {
   std::shared_ptr<detail::Membership> membership_;
   const detail::Seat* seat_ = empty_seat();
   PeerId id_{};
+  std::uint64_t healthy_ = detail::Pulse::kNoReading;
 };
 
 class Peer::Exited final : public Waitable {

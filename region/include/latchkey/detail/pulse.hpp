@@ -84,6 +84,15 @@ class Pulse {
     return differs == kWitnessed && (read(witness_) & FUTEX_TID_MASK) != 0;
   }
 
+  // While reading() stays equal to this, the member lives: a test of one comparison. It is never equal if the
+  // pulse does not beat now, or needs its witness.
+  [[nodiscard]] std::uint64_t healthy_reading(std::uint64_t generation) const noexcept {
+    const std::uint64_t seen = reading();
+    return seen >> 32 == stamp_of(generation) && (seen & FUTEX_TID_MASK) != 0 ? seen : kNoReading;
+  }
+  [[nodiscard]] std::uint64_t reading() const noexcept { return read(beat_); }
+  static constexpr std::uint64_t kNoReading = UINT64_MAX;
+
  private:
   // glibc keeps a recursion count beside the mutex's word, and reads it only for a recursive mutex. The
   // generation is stamped there, so that one load sees both that the pulse beats and whose it is.

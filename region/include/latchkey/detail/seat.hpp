@@ -70,6 +70,11 @@ class alignas(64) Seat {
   void start_pulse(PeerId id) noexcept { pulse_.start(generation_of(id)); }
   [[nodiscard]] bool try_stop_pulse() noexcept { return pulse_.try_stop(); }
 
+  [[nodiscard]] const Pulse& pulse() const noexcept { return pulse_; }
+  [[nodiscard]] std::uint64_t healthy_reading(PeerId id) const noexcept {
+    return pulse_.healthy_reading(generation_of(id));
+  }
+
   [[nodiscard]] bool has_pulse(PeerId id) const noexcept { return pulse_.beats(generation_of(id)); }
   [[nodiscard]] bool has_pulse(MemberId member) const noexcept {
     return pulse_.beats(member >> kSeatBits, (1U << (kMemberIdBits - kSeatBits)) - 1);
