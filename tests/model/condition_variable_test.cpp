@@ -19,7 +19,7 @@ TEST(ConditionVariable, StoreThenNotifyIsNeverLost) {
 }
 
 TEST(ConditionVariable, CoolsDuringAWait) {
-  check(kEveryScheduleIfDeep, [] {
+  check(within(3), [] {
     Process process;
     ConditionVariable cv;
     Flag done;

@@ -56,7 +56,7 @@ bool finds_room(ConditionVariable& cv) {
 }
 
 TEST(Region, AWarmObjectNeedsNoSecondLook) {
-  check(kEveryScheduleIfDeep, [] {
+  check(within(3), [] {
     Shared s;
     allow_time(0s);
     warm(s.cv);

@@ -116,12 +116,12 @@ class Poller {
  public:
   using Role = detail::Poller::Role;
 
-  Poller() { handles_[this_thread()] = this; }
+  Poller() { handles[this_thread()] = this; }
   Poller(const Poller&) = delete;
   Poller& operator=(const Poller&) = delete;
 
   [[nodiscard]] int native_handle() const noexcept {
-    return static_cast<int>(std::ranges::find(handles_, this) - handles_.begin());
+    return static_cast<int>(std::ranges::find(handles, this) - handles.begin());
   }
 
   void add(int fd, Role role, Io /*io*/ = Io::readable) { watched(fd) = {.role = role}; }
@@ -146,7 +146,7 @@ class Poller {
 
   // What another event loop does with a WaitSet's handle. That of this thread's newest Poller only.
   static void await_readable(int handle, Where where = Where::current()) {
-    handles_.at(static_cast<std::size_t>(handle))->sleep(detail::kNever, where);
+    handles.at(static_cast<std::size_t>(handle))->sleep(detail::kNever, where);
   }
 
  private:
@@ -168,7 +168,7 @@ class Poller {
     engine::sleep_until(readable, alarm_.at < deadline.at ? alarm_ : deadline, where);
   }
 
-  static inline std::array<Poller*, kThreads> handles_;
+  static inline std::array<Poller*, kThreads> handles;
   std::array<Watched, Descriptors::kCount> watched_;
   Deadline alarm_;
 };

@@ -118,13 +118,13 @@ class Process {
     Platform::refuses_heavy_fence = false;
     Platform::refuses_wakes = false;
     region_of = nullptr;
-    current_ = this;
+    instance = this;
   }
   Process(const Process&) = delete;
   Process& operator=(const Process&) = delete;
   ~Process() { require(memory_.slots_in_use() == 0); }
 
-  static Process& current() noexcept { return *current_; }
+  static Process& current() noexcept { return *instance; }
   Table& table() noexcept { return table_; }
   detail::SlotIndex& favourite_slot() noexcept { return favourites_[this_thread()]; }
 
@@ -157,7 +157,7 @@ class Process {
 
   Plain<bool>& opened(int fd) { return opened_.at(static_cast<std::size_t>(fd)); }
 
-  static inline Process* current_;
+  static inline Process* instance;
   TableMemory memory_;
   Table table_;
   std::array<detail::SlotIndex, kThreads> favourites_{};

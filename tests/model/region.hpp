@@ -14,11 +14,11 @@ class Region final : detail::Members {
       views_[thread].self = kFirstMember + thread;
       views_[thread].members = this;
     }
-    current_ = this;
+    instance = this;
     Process::region_of = [](const void* object) {
-      return object == nullptr || object == current_->private_ ? nullptr : &current_->table();
+      return object == nullptr || object == instance->private_ ? nullptr : &instance->table();
     };
-    engine::on_death([] { current_->dead_[this_thread()].store(true, std::memory_order_release); });
+    engine::on_death([] { instance->dead_[this_thread()].store(true, std::memory_order_release); });
   }
 
   void keep_private(const void* object) noexcept { private_ = object; }
@@ -48,7 +48,7 @@ class Region final : detail::Members {
   }
   void ring(std::uint32_t doorbell) noexcept override { Platform::ring(static_cast<int>(doorbell)); }
 
-  static inline Region* current_;
+  static inline Region* instance;
   TableMemory memory_;
   std::array<Table, kThreads> views_;
   std::array<Atomic<bool>, kThreads> dead_;

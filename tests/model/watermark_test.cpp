@@ -34,7 +34,7 @@ TEST(Watermark, CoolsDuringAWait) {
 }
 
 TEST(Watermark, AFollowerKeepsUp) {
-  check(kEveryScheduleIfDeep, [] {
+  check(within(3), [] {
     Process process;
     Watermark mark;
     run({[&] { require(mark.wait(1) && mark.wait(2)); },
@@ -183,7 +183,7 @@ TEST(Watermark, ASignalHandlerAdvancesOrClosesOnTheWaitingThread) {
 }
 
 TEST(Watermark, ASignalHandlerAdvancesInsideAnAdvance) {
-  check(Search{2, INT_MAX}, [] {
+  check(within(2), [] {
     Process process;
     Watermark mark;
     any_temperature(mark);
