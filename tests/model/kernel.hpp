@@ -126,7 +126,7 @@ class Poller {
 
   void add(int fd, Role role, Io /*io*/ = Io::readable) { watched(fd) = {.role = role}; }
   void modify(int /*fd*/, Io /*io*/) {}
-  void remove(int fd) noexcept { watched(fd) = {}; }
+  void remove(int fd, Role /*role*/) noexcept { watched(fd) = {}; }
   void set_alarm(Deadline deadline) { alarm_ = deadline; }
 
   template <class Report>

@@ -237,6 +237,30 @@ TEST(WaitSet, RemovingAClosedDescriptorSparesTheOneThatTookItsNumber) {
   EXPECT_EQ(tags_of(set.poll()), Tags{2});
 }
 
+TEST(WaitSet, ClosedDescriptorSparesTheSetsOwnThatTookItsNumber) {
+  // A child starts with no eventfds in the pool, so its set has to open one.
+  EXPECT_TRUE(in_child([] {
+    Latch latch;
+    WaitSet set;
+    set.add(latch, 1);
+    std::ignore = set.native_handle();
+    Pipe pipe;
+    const int number = pipe.reader();
+    const Source stale = set.add(number, Io::readable, 2);
+    pipe.close_reader();
+    ASSERT_TRUE(set.arm());
+    ASSERT_NE(::fcntl(number, F_GETFD), -1);
+    EXPECT_TRUE(set.poll().empty());
+
+    EXPECT_TRUE(is_refused("cannot change the watch", EBADF, [&] { set.modify(stale, Io::writable); }));
+    set.remove(stale);
+    ASSERT_TRUE(set.arm());
+    latch.set();
+    pollfd handle{set.native_handle(), POLLIN, 0};
+    EXPECT_EQ(::poll(&handle, 1, 0), 1);
+  }));
+}
+
 TEST(WaitSet, DetectsADescriptorThatWasClosedFirstAndLivesOnInACopy) {
   Pipe pipe;
   const Pipe idle;
@@ -290,6 +314,36 @@ TEST(WaitSet, ThrowingPredicateLeavesItUsable) {
   EXPECT_EQ(slots_in_use(), 0U);
   latch.set();
   EXPECT_EQ(tags_of(set.wait()), Tags{1});
+}
+
+TEST(WaitSet, RefusesCallsFromItsOwnPredicates) {
+  ConditionVariable cv;
+  WaitSet set;
+  Source self;
+  self = set.add(cv.when([&] { return set.remove(self), true; }), 1);
+  EXPECT_TRUE(is_misuse("in the middle of a wait", [&] { set.wait(); }));
+  EXPECT_TRUE(is_misuse("in the middle of a wait", [&] { std::ignore = set.arm(); }));
+  set.modify(self, cv.when(always));
+  EXPECT_EQ(tags_of(set.wait()), Tags{1});
+}
+
+TEST(WaitSet, LooksAtItsDescriptorsOnceMoreWhenASignalOutlastsTheTimeout) {
+  Pipe pipe;
+  WaitSet set;
+  set.add(pipe.reader(), Io::readable, 1);
+  const auto deadline = steady_clock::now() + 50ms;
+  Tags tags;
+  Thread waiter([&] { tags = tags_of(set.wait_until(deadline)); });
+  bool in_time = false;
+  const SignalHandler handler(SIGUSR1, [&] {
+    pipe.put();
+    in_time = steady_clock::now() < deadline;
+    std::this_thread::sleep_until(deadline);
+  });
+  if (waiter.falls_asleep()) waiter.signal(SIGUSR1);
+  waiter.join();
+  if (!in_time) GTEST_SKIP() << "the signal came after the deadline";
+  EXPECT_EQ(tags, Tags{1});
 }
 
 TEST(WaitSet, DestroyedWhileArmedLeavesItsObjects) {

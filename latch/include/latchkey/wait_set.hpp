@@ -88,12 +88,13 @@ class BasicWaitSet {
   }
 
   // For another event loop: call arm(); if it returns true, sleep until native_handle() is readable; then
-  // call poll(), which may find nothing. A change to an armed set makes the handle readable.
+  // call poll(), which may find nothing. A change to an armed set's objects makes the handle readable.
 
   [[nodiscard]] int native_handle() { return state().watch.poller().native_handle(); }
 
   [[nodiscard]] bool arm() {
     State& s = state();
+    const auto looking = start_looking(s);
     s.watch.poller().set_alarm(detail::kNever);
     disarm();
     const detail::OnExit undo([&s] {
@@ -117,6 +118,7 @@ class BasicWaitSet {
 
  private:
   using Waitable = BasicWaitable<Platform>;
+  using Role = typename detail::Watch<Platform>::Role;
   static constexpr std::size_t kNowhere = SIZE_MAX;
 
   struct Entry {
@@ -138,6 +140,7 @@ class BasicWaitSet {
     std::vector<std::size_t> object_entries;
     std::unordered_map<int, std::size_t> descriptors;  // The active ones.
     std::vector<Events::Entry> events;
+    bool looking = false;           // A predicate may be running, under which nothing may change.
     bool armed = false;             // By arm(), for another loop.
     bool lent_to_loop = false;      // The handle may be readable for a reason that only a poll clears.
     detail::Watch<Platform> watch;  // Last, so that it disarms while the sources live.
@@ -154,7 +157,13 @@ class BasicWaitSet {
     if (state_->process != detail::Runtime<Platform>::own_table().self) {
       detail::misuse("this WaitSet was inherited through fork, and is the parent's; make a new one");
     }
+    if (state_->looking) detail::misuse("this WaitSet is in the middle of a wait: does a predicate use it?");
     return *state_;
+  }
+
+  static auto start_looking(State& s) noexcept {
+    s.looking = true;
+    return detail::OnExit([&s] { s.looking = false; });
   }
 
   Entry& find(Source source) {
@@ -208,7 +217,7 @@ class BasicWaitSet {
     const detail::OnExit undo([&] {
       if (!added && known.second) s.descriptors.erase(known.first);
     });
-    s.watch.poller().add(entry.fd, detail::Watch<Platform>::Role::source, entry.io);
+    s.watch.poller().add(entry.fd, Role::source, entry.io);
     added = true;
     if (known.second) return;
     // epoll took the number again, so the earlier source was closed. Its removal must not undo this one.
@@ -228,7 +237,7 @@ class BasicWaitSet {
       s.objects.pop_back();
       s.object_entries.pop_back();
     } else if (entry.active) {
-      s.watch.poller().remove(entry.fd);
+      s.watch.poller().remove(entry.fd, Role::source);
       s.descriptors.erase(entry.fd);
     }
     entry.active = false;
@@ -289,6 +298,7 @@ class BasicWaitSet {
   Events wait_within(detail::Deadline deadline) {
     constexpr unsigned kLooksPerPoll = 32;
     State& s = state();
+    const auto looking = start_looking(s);
     const auto on_descriptor = [this](int fd, Io io) { report_descriptor(fd, io); };
     const bool has_descriptors = !s.descriptors.empty();
     const bool giving_up = detail::expired<Platform>(deadline);

@@ -43,7 +43,7 @@ class Watch {
 
   void withdraw(const Source& source) noexcept {
     std::erase_if(lifelines_, [&](const Lifeline& lifeline) {
-      if (lifeline.source == &source && poller_) poller_->remove(lifeline.fd.get());
+      if (lifeline.source == &source && poller_) poller_->remove(lifeline.fd.get(), Role::lifeline);
       return lifeline.source == &source;
     });
   }
@@ -53,7 +53,7 @@ class Watch {
   void drop_doorbells(InUse in_use) noexcept {
     std::erase_if(doorbells_, [&](const Bell& bell) {
       const bool drop = bell.table->shared() && !in_use(*bell.table);
-      if (drop) poller_->remove(bell.doorbell->fd());
+      if (drop) poller_->remove(bell.doorbell->fd(), Role::fifo);
       return drop;
     });
   }
@@ -200,7 +200,11 @@ bool sleep_until_found(Watch<Platform>& watch, std::span<BasicWaitable<Platform>
       woken = watch.sleep(deadline, has_descriptors, report) || watch.dropped();
       const bool giving_up = expired<Platform>(deadline);
       if (found()) return true;
-      if (giving_up) return false;
+      if (!giving_up) continue;
+      if (!has_descriptors) return false;
+      // A signal, or a stop of the process, may have ended the sleep long before the deadline.
+      watch.poll(kAlready, report);
+      return found();
     }
   }
 }

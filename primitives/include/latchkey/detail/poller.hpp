@@ -7,6 +7,7 @@
 #include <sys/epoll.h>
 #include <sys/timerfd.h>
 
+#include <algorithm>
 #include <array>
 #include <climits>
 #include <string>
@@ -30,9 +31,11 @@ class Poller {
   void add(int fd, Role role, Io io = Io::readable) {
     // A descriptor that was closed before its removal cannot be counted out, so this is an upper bound.
     if (++watched_ > ready_.size()) ready_.resize(2 * watched_);
+    if (role != Role::source) own_.push_back(fd);
     if (control(EPOLL_CTL_ADD, fd, role, io)) return;
-    --watched_;
     const int code = errno;
+    --watched_;
+    if (role != Role::source) own_.pop_back();
     const char* why = code == EPERM    ? " (epoll cannot wait for a regular file or a directory)"
                       : code == EEXIST ? " (it is in the set already)"
                                        : "";
@@ -40,13 +43,15 @@ class Poller {
   }
 
   void modify(int fd, Io io) {
-    if (control(EPOLL_CTL_MOD, fd, Role::source, io)) return;
-    const int code = errno;
+    if (!is_own(fd) && control(EPOLL_CTL_MOD, fd, Role::source, io)) return;
+    const int code = is_own(fd) ? EBADF : errno;
     refuse(code, "cannot change the watch on descriptor " + std::to_string(fd));
   }
 
   // Fails only for a descriptor that is closed already, which epoll has then dropped itself.
-  void remove(int fd) noexcept {
+  void remove(int fd, Role role) noexcept {
+    if (role == Role::source && is_own(fd)) return;
+    std::erase(own_, fd);
     if (control(EPOLL_CTL_DEL, fd, Role::source, Io::none)) --watched_;
   }
 
@@ -82,6 +87,9 @@ class Poller {
     Descriptor timer;
     bool set = false;
   };
+
+  // A source that was closed before its removal may have left its number to one of the library's own.
+  [[nodiscard]] bool is_own(int fd) const noexcept { return std::ranges::find(own_, fd) != own_.end(); }
 
   bool control(int operation, int fd, Role role, Io io) noexcept {
     epoll_event event{};
@@ -135,6 +143,7 @@ class Poller {
   Descriptor epoll_{checked(::epoll_create1(EPOLL_CLOEXEC), "epoll_create1")};
   std::array<Alarm, 2> alarms_;  // On the monotonic clock and the wall clock.
   std::vector<epoll_event> ready_{8};
+  std::vector<int> own_;  // All but the sources.
   std::size_t watched_ = 0;
 };
 
