@@ -17,13 +17,6 @@ struct ReadSection {
   ~ReadSection() { urcu_bp_read_unlock(); }
 };
 
-// Neighbouring blocks are often touched in turn, so they get neighbouring buckets.
-std::size_t hash(const wal::Block& block) {
-  constexpr std::uint32_t kRun = 512;
-  const auto& [tablespace, database, relation] = block.relation;
-  return absl::HashOf(tablespace, database, relation, block.fork, block.number / kRun) + block.number % kRun;
-}
-
 }  // namespace
 
 PageTable::PageTable()
@@ -42,28 +35,36 @@ PageTable::~PageTable() {
 }
 
 wal::Lsn PageTable::latest(const wal::Block& block) const {
-  const Entry* entry = find(block);
-  return entry == nullptr ? 0 : entry->lsn.load(std::memory_order_relaxed);
+  const Entry* entry = find(first_of_run(block));
+  return entry == nullptr ? 0 : entry->lsns[block.number % kRun].load(std::memory_order_relaxed);
 }
 
-PageTable::Entry* PageTable::find(const wal::Block& block) const {
+// Neighbouring runs are often touched in turn, so they get neighbouring buckets.
+std::size_t PageTable::hash(const wal::Block& first) {
+  constexpr std::uint32_t kNeighbours = 512;
+  const auto& [tablespace, database, relation] = first.relation;
+  const std::uint32_t run = first.number / kRun;
+  return absl::HashOf(tablespace, database, relation, first.fork, run / kNeighbours) + run % kNeighbours;
+}
+
+PageTable::Entry* PageTable::find(const wal::Block& first) const {
   const auto matches = [](cds_lfht_node* node, const void* key) -> int {
-    return static_cast<Entry*>(node)->block == *static_cast<const wal::Block*>(key) ? 1 : 0;
+    return static_cast<Entry*>(node)->first == *static_cast<const wal::Block*>(key) ? 1 : 0;
   };
   const ReadSection section;
   cds_lfht_iter found;
-  cds_lfht_lookup(table_, hash(block), matches, &block, &found);
+  cds_lfht_lookup(table_, hash(first), matches, &first, &found);
   return static_cast<Entry*>(cds_lfht_iter_get_node(&found));
 }
 
-PageTable::Entry& PageTable::find_or_add(const wal::Block& block) {
-  if (Entry* entry = find(block)) return *entry;
+PageTable::Entry& PageTable::find_or_add(const wal::Block& first) {
+  if (Entry* entry = find(first)) return *entry;
   // Growing a large table takes too long for the replayer to stand still. The assignment waits for the growth
   // before, which keeps the chains short however fast pages come.
   if (entries_.size() == buckets_) grower_ = std::jthread(cds_lfht_resize, table_, buckets_ *= 2);
-  Entry& entry = entries_.emplace_back(block);
+  Entry& entry = entries_.emplace_back(first);
   const ReadSection section;
-  cds_lfht_add(table_, hash(block), &entry);
+  cds_lfht_add(table_, hash(first), &entry);
   return entry;
 }
 

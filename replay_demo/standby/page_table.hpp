@@ -21,29 +21,41 @@ class PageTable {
   ~PageTable();
 
   void note(const wal::Block& block, wal::Lsn lsn) {
-    Entry*& recent = recent_[(block.number + 31 * block.relation.number) % recent_.size()];
-    if (recent == nullptr || recent->block != block) recent = &find_or_add(block);
-    recent->lsn.store(lsn, std::memory_order_relaxed);  // The replayed position publishes it.
+    const wal::Block first = first_of_run(block);
+    Entry*& recent =
+        recent_[(first.number / kRun + 31 * first.relation.number + 7 * first.fork) % recent_.size()];
+    if (recent == nullptr || recent->first != first) recent = &find_or_add(first);
+    std::atomic<wal::Lsn>& latest = recent->lsns[block.number % kRun];
+    if (latest.load(std::memory_order_relaxed) == 0) ++size_;
+    latest.store(lsn, std::memory_order_relaxed);  // The replayed position publishes it.
   }
 
   // Zero for a page that no record has touched.
   wal::Lsn latest(const wal::Block& block) const;
-  std::size_t size() const { return entries_.size(); }
+  std::size_t size() const { return size_; }
 
  private:
-  struct Entry : cds_lfht_node {
-    explicit Entry(const wal::Block& key) : cds_lfht_node(), block(key) {}
+  // Neighbouring blocks share an entry, since adding one and removing it again costs several cache misses.
+  static constexpr std::uint32_t kRun = 16;
 
-    const wal::Block block;
-    std::atomic<wal::Lsn> lsn = 0;
+  struct Entry : cds_lfht_node {
+    explicit Entry(const wal::Block& key) : cds_lfht_node(), first(key) {}
+
+    const wal::Block first;
+    std::array<std::atomic<wal::Lsn>, kRun> lsns = {};
   };
 
-  Entry* find(const wal::Block& block) const;
-  Entry& find_or_add(const wal::Block& block);
+  static wal::Block first_of_run(const wal::Block& block) {
+    return {block.relation, block.fork, block.number - block.number % kRun};
+  }
+  static std::size_t hash(const wal::Block& first);
+  Entry* find(const wal::Block& first) const;
+  Entry& find_or_add(const wal::Block& first);
 
   cds_lfht* table_;
 
   // The noting thread's own.
+  std::size_t size_ = 0;
   std::size_t buckets_;
   std::jthread grower_;
   std::deque<Entry> entries_;
