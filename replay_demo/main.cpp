@@ -1,6 +1,8 @@
 // Picks a command, sets its flags from the command line, and turns its result into an exit status.
 #include <algorithm>
-#include <exception>
+#include <clocale>
+#include <cwchar>
+#include <cwctype>
 #include <iostream>
 #include <optional>
 #include <span>
@@ -9,11 +11,12 @@
 
 #include "absl/flags/flag.h"
 #include "absl/flags/reflection.h"
-#include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_split.h"
 #include "command.hpp"
+#include "os/worker.hpp"
+#include "status.hpp"
 
 ABSL_FLAG(bool, json, false, "Print the result as one JSON object");
 
@@ -89,7 +92,7 @@ absl::Status dispatch(Arguments arguments) {
   std::optional<std::filesystem::path> dir;
   for (arguments = arguments.subspan(1); !arguments.empty();) {
     if (arguments.front().starts_with('-')) {
-      if (absl::Status status = take_flag(*command, arguments); !status.ok()) return status;
+      RETURN_IF_ERROR(take_flag(*command, arguments));
     } else if (dir) {
       return usage_error("%s takes one folder, and '%s' is a second", name, arguments.front());
     } else {
@@ -101,11 +104,17 @@ absl::Status dispatch(Arguments arguments) {
   return command->run(*dir);
 }
 
-// Messages quote file names, which must not be able to drive the terminal.
-std::string printable(absl::string_view text) {
+// Messages quote file names, which need not be UTF-8 and must not be able to drive the terminal.
+std::string printable(std::string_view rest) {
+  std::setlocale(LC_CTYPE, "C.UTF-8");
   std::string result;
-  for (const char c : text) {
-    result += absl::ascii_iscntrl(c) ? absl::StrFormat("\\x%02x", c) : std::string(1, c);
+  while (!rest.empty()) {
+    std::mbstate_t state = {};
+    wchar_t character = 0;
+    const std::size_t size = std::mbrtowc(&character, rest.data(), rest.size(), &state);
+    const bool plain = size <= rest.size() && std::iswprint(character) != 0;
+    result += plain ? std::string(rest.substr(0, size)) : absl::StrFormat("\\x%02x", rest.front());
+    rest.remove_prefix(plain ? size : 1);
   }
   return result;
 }
@@ -114,16 +123,12 @@ std::string printable(absl::string_view text) {
 }  // namespace demo
 
 int main(int argc, char** argv) {
-  absl::Status status;
-  try {
-    status = demo::dispatch(std::vector<std::string_view>(argv + 1, argv + argc));
-  } catch (const std::exception& error) {
-    status = absl::InternalError(error.what());
-  }
+  absl::Status status =
+      demo::run_guarded([&] { return demo::dispatch(std::vector<std::string_view>(argv + 1, argv + argc)); });
   if (status.ok() && !std::cout.flush()) status = absl::DataLossError("cannot write to standard output");
   if (status.ok()) return 0;
 
-  std::cerr << "replay_demo: " << demo::printable(status.message()) << '\n';
+  std::cerr << "replay_demo: " << demo::printable(std::string(status.message())) << '\n';
   if (absl::IsInvalidArgument(status)) {
     std::cerr << "Try 'replay_demo --help'.\n";
     return 2;

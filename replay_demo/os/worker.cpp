@@ -81,7 +81,12 @@ absl::Status run_guarded(const Worker::Role& role) {
   try {
     return role();
   } catch (const std::exception& error) {
-    return absl::InternalError(error.what());
+    const auto* refusal = dynamic_cast<const std::system_error*>(&error);
+    if (refusal == nullptr || refusal->code() != std::errc::too_many_files_open)
+      return absl::InternalError(error.what());
+    return absl::ResourceExhaustedError(
+        absl::StrFormat("%s; `ulimit -n` allows %d, and each sender or reader takes up to 10", error.what(),
+                        ::getdtablesize()));
   }
 }
 

@@ -27,8 +27,10 @@ class Mirror {
       if (at >= era.end) continue;
       const auto [writer, is_new] =
           writers_.try_emplace(era.timeline, dir_, log_.identity.segment_size, kDurable);
-      if (const std::string history = wal::history_name(era.timeline); is_new && exists(log_.dir / history)) {
-        copy_file(log_.dir / history, dir_ / history);
+      if (is_new) {
+        const std::string history = wal::history_name(era.timeline);
+        if (const auto source = wal::locate(log_.dir, history); exists(source))
+          copy_file(source, dir_ / history);
       }
       RETURN_IF_ERROR(writer->second.write(era.timeline, at,
                                            bytes.first(std::min<wal::Lsn>(bytes.size(), era.end - at))));

@@ -3,13 +3,14 @@
 
 #include <algorithm>
 #include <fstream>
-#include <optional>
 #include <ranges>
 #include <set>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_split.h"
+#include "absl/strings/strip.h"
 #include "status.hpp"
 #include "wal/log.hpp"
 
@@ -37,39 +38,62 @@ struct Listing {
   Timeline newest_timeline = 0;
 };
 
+absl::Status compressed(const fs::path& path) {
+  return unreadable("%s is compressed; decompress the segments first", path.string());
+}
+
+// Of what follows a segment's digits, such as ".gz", ".gz.partial" or "-CHECKSUM.zst".
+bool says_compressed(const std::string& suffix) {
+  constexpr std::array kEndings = {".gz", ".lz", ".zst", ".bz2", ".xz", ".br", ".zip", ".7z"};
+  const auto has = [lower = absl::AsciiStrToLower(suffix)](const char* part) {
+    return absl::StrContains(lower, part);
+  };
+  return std::ranges::any_of(kEndings, has) && !has(".backup");
+}
+
+// Whatever looks like part of the log but cannot be read is an error, or the log would seem to end before it.
 absl::StatusOr<Listing> list_folder(const fs::path& dir) {
   Listing listing;
   std::error_code error;
   for (const fs::directory_entry& entry : fs::directory_iterator(dir, error)) {
     const std::string name = entry.path().filename();
-    const std::size_t digits = std::min(name.size(), name.find_first_not_of("0123456789ABCDEF"));
+    const std::size_t digits = leading_digits(name);
     const std::string suffix = name.substr(digits);
+    if (digits == 24 && says_compressed(suffix) &&
+        !exists(locate(dir, absl::AsciiStrToUpper(name.substr(0, digits))))) {
+      return compressed(entry);
+    }
     const bool is_segment = digits == 24 && (suffix.empty() || suffix == ".partial");
-    if ((is_segment || (digits == 8 && suffix == ".history")) && entry.is_regular_file()) {
-      if (is_segment) listing.segments.insert(name);
-      listing.newest_timeline = std::max(listing.newest_timeline, name_field(name, 0));
+    if (!is_segment && (digits != 8 || suffix != ".history")) continue;
+    if (entry.is_symlink() && !entry.exists()) {
+      return unreadable("%s is a link to a missing file", entry.path().string());
     }
-    for (const char* packed : {".gz", ".lz4", ".zst", ".bz2", ".xz"}) {
-      if (digits == 24 && suffix.starts_with(packed) && !exists(dir / name.substr(0, digits))) {
-        return unreadable("%s is compressed; decompress the segments first", entry.path().string());
-      }
-    }
+    if (!entry.is_regular_file()) continue;
+    if (is_segment) listing.segments.insert(name);
+    listing.newest_timeline = std::max(listing.newest_timeline, name_field(name, 0));
   }
   if (error) return unreadable("cannot read %s: %s", dir.string(), error.message());
-  if (listing.segments.empty()) {
-    return unreadable("%s holds no WAL segments%s", dir.string(),
-                      is_directory(dir / "pg_wal") ? "; name its pg_wal folder" : "");
-  }
   return listing;
 }
 
-// Nothing, if the file does not open like a segment of any version.
-std::optional<LongPageHeader> first_header(const fs::path& path) {
+// The file's first bytes, and zeros for those that it lacks.
+LongPageHeader first_header(const fs::path& path) {
   const Fd file(check(::open(path.c_str(), O_RDONLY | O_CLOEXEC), "open ", path));
   LongPageHeader header;
-  if (check(::read(file.get(), &header, sizeof header), "read ", path) != sizeof header) return std::nullopt;
-  const bool plausible = header.page.magic >> 12 == kMagic15 >> 12 && is_segment_size(header.segment_size);
-  return plausible ? std::optional(header) : std::nullopt;
+  check(::read(file.get(), &header, sizeof header), "read ", path);
+  return header;
+}
+
+// Of any version.
+bool opens_segment(const LongPageHeader& header) {
+  return header.page.magic >> 12 == kMagic15 >> 12 && is_segment_size(header.segment_size) &&
+         header.page_size != 0;
+}
+
+// An archive_command may compress a segment and keep its name.
+bool opens_compressed_file(const LongPageHeader& header) {
+  constexpr std::array kMagics = {0x8B1F, 0x2204, 0xB528, 0x5A42, 0x37FD};  // gzip, LZ4, Zstandard, bzip2, xz
+  return std::ranges::count(kMagics, header.page.magic) != 0;
 }
 
 bool is_blank(const fs::path& path) {
@@ -83,27 +107,29 @@ absl::StatusOr<Identity> identify(const fs::path& dir, const Listing& listing) {
   Identity identity{.newest_timeline = listing.newest_timeline};
   std::string first;
   for (const std::string& name : listing.segments) {
-    const std::optional<LongPageHeader> header = first_header(dir / name);
-    if (!header) continue;
+    const LongPageHeader header = first_header(dir / name);
+    if (opens_compressed_file(header) && !is_segment_size(file_size(dir / name)))
+      return compressed(dir / name);
+    if (!opens_segment(header)) continue;
     const std::string file =
-        absl::StrFormat("%s (LSN %s)", name, format_lsn(named_lsn(name, header->segment_size)));
-    if (std::ranges::count(kVersions, header->page.magic) == 0) {
+        absl::StrFormat("%s (LSN %s)", name, format_lsn(named_lsn(name, header.segment_size)));
+    if (std::ranges::count(kVersions, header.page.magic) == 0) {
       return unreadable(
           "%s is from an unsupported PostgreSQL version (magic number 0x%04X); 15 to 18 are read", file,
-          header->page.magic);
+          header.page.magic);
     }
-    if (header->page_size != kPageSize) {
-      return unreadable("%s has pages of %d bytes; only %d is supported", file, header->page_size, kPageSize);
+    if (header.page_size != kPageSize) {
+      return unreadable("%s has pages of %d bytes; only %d is supported", file, header.page_size, kPageSize);
     }
     if (first.empty()) {
       first = name;
-      identity = {header->page.magic, header->system_id, header->segment_size, listing.newest_timeline};
-    } else if (header->page.magic != identity.magic) {
+      identity = {header.page.magic, header.system_id, header.segment_size, listing.newest_timeline};
+    } else if (header.page.magic != identity.magic) {
       return unreadable("%s is from another PostgreSQL version than %s", file, first);
-    } else if (header->system_id != identity.system_id) {
+    } else if (header.system_id != identity.system_id) {
       return unreadable("%s is from another cluster than %s (system identifier %d, not %d)", file, first,
-                        header->system_id, identity.system_id);
-    } else if (header->segment_size != identity.segment_size) {
+                        header.system_id, identity.system_id);
+    } else if (header.segment_size != identity.segment_size) {
       return unreadable("%s has another segment size than %s", file, first);
     }
   }
@@ -122,18 +148,17 @@ absl::StatusOr<Identity> identify(const fs::path& dir, const Listing& listing) {
 
 // Each line of a history file gives an ancestor and the LSN where it was left: "1 <tab> 0/3000158 <tab> why".
 absl::StatusOr<std::vector<Era>> read_history(const fs::path& dir, const Listing& listing) {
+  constexpr char kByteOrderMark[] = "\xEF\xBB\xBF";
   const Timeline newest = listing.newest_timeline;
-  const fs::path path = dir / history_name(newest);
+  const fs::path path = locate(dir, history_name(newest));
   std::ifstream file(path);
-  if (!file && name_field(*listing.segments.begin(), 0) != newest) {
-    return unreadable("cannot read %s, which says where timeline %d begins", path.string(), newest);
-  }
   std::vector<Era> history;
   Era last{.timeline = 0, .end = 0};
   int number = 0;
   for (std::string line; std::getline(file, line);) {
     ++number;
-    const std::vector<std::string> words = absl::StrSplit(line, absl::ByAnyChar(" \t\r/"), absl::SkipEmpty());
+    const std::vector<std::string> words =
+        absl::StrSplit(absl::StripPrefix(line, kByteOrderMark), absl::ByAnyChar(" \t\r/"), absl::SkipEmpty());
     if (words.empty() || words[0].starts_with('#')) continue;
     Timeline timeline = 0;
     std::uint32_t high = 0;
@@ -144,6 +169,11 @@ absl::StatusOr<std::vector<Era>> read_history(const fs::path& dir, const Listing
       return unreadable("line %d of %s is not a later timeline and its end", number, path.string());
     }
     last = history.emplace_back(Era{timeline, last.end, Lsn{high} << 32 | low});
+  }
+  const auto is_older = [&](const std::string& name) { return name_field(name, 0) < newest; };
+  if (history.empty() && std::ranges::any_of(listing.segments, is_older)) {
+    return unreadable("%s must say where timeline %d begins, but is missing, unreadable or empty",
+                      path.string(), newest);
   }
   history.push_back({newest, last.end, kEndless});
   return history;
@@ -228,6 +258,10 @@ void find_gap(Log& log, Lsn last_written) {
 absl::StatusOr<Log> Log::open(const fs::path& dir) {
   const absl::StatusOr<Listing> listing = list_folder(dir);
   RETURN_IF_ERROR(listing.status());
+  if (listing->segments.empty()) {
+    return is_directory(dir / "pg_wal") ? open(dir / "pg_wal")
+                                        : unreadable("%s holds no WAL segments", dir.string());
+  }
   const absl::StatusOr<Identity> identity = identify(dir, *listing);
   RETURN_IF_ERROR(identity.status());
   absl::StatusOr<std::vector<Era>> history = read_history(dir, *listing);

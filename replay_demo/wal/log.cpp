@@ -4,9 +4,20 @@
 
 #include <algorithm>
 
+#include "absl/strings/ascii.h"
+
 namespace demo::wal {
 
 std::string history_name(Timeline timeline) { return absl::StrFormat("%08X.history", timeline); }
+
+std::size_t leading_digits(std::string_view name) {
+  return std::ranges::find_if_not(name, absl::ascii_isxdigit) - name.begin();
+}
+
+std::filesystem::path locate(const std::filesystem::path& dir, const std::string& name) {
+  const std::filesystem::path lower = dir / absl::AsciiStrToLower(name);
+  return !exists(dir / name) && exists(lower) ? lower : dir / name;
+}
 
 const Era& Log::era_at(Lsn lsn) const {
   return *std::ranges::upper_bound(history.begin(), history.end() - 1, lsn, {}, &Era::end);
@@ -19,7 +30,7 @@ std::vector<SegmentFile> Log::files_at(Lsn lsn) const {
     if (era.end <= segment || segment_of(era.begin) > segment) continue;
     for (const char* suffix : {"", ".partial"}) {
       std::filesystem::path path =
-          dir / (segment_name(era.timeline, segment, identity.segment_size) + suffix);
+          locate(dir, segment_name(era.timeline, segment, identity.segment_size) + suffix);
       if (!is_regular_file(path)) continue;
       files.push_back({std::move(path), era});
       break;

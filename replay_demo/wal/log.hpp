@@ -29,7 +29,8 @@ struct SegmentFile {
 };
 
 struct Log {
-  // Takes a pg_wal folder, an archive or pg_receivewal's folder, and follows the newest timeline.
+  // Takes a data directory, its pg_wal, an archive or pg_receivewal's folder, and follows the newest
+  // timeline.
   static absl::StatusOr<Log> open(const std::filesystem::path& dir);
 
   Lsn segment_of(Lsn lsn) const { return lsn - lsn % identity.segment_size; }
@@ -52,6 +53,10 @@ struct Log {
 };
 
 std::string history_name(Timeline timeline);
+// How many hexadecimal digits a file's name opens with: 24 for a segment, 8 for a history.
+std::size_t leading_digits(std::string_view name);
+// `dir / name`, in lower case if a copy has left the file so.
+std::filesystem::path locate(const std::filesystem::path& dir, const std::string& name);
 
 // One reader's window on a log's files.
 class Files {

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <array>
-#include <optional>
 #include <string>
 #include <string_view>
 
@@ -30,10 +29,7 @@ class Record {
     return header().rmgr == Rmgr::kXlog && (header().info & kKindMask) == kind;
   }
   bool crc_holds() const {
-    return header().crc == Crc()
-                               .add(bytes.subspan(sizeof(RecordHeader)))
-                               .add(bytes.first(offsetof(RecordHeader, crc)))
-                               .value();
+    return header().crc == record_crc(Crc().add(bytes.subspan(sizeof(RecordHeader))), header());
   }
 
   // Finds the blocks and the main data. False if the body is malformed.

@@ -12,6 +12,7 @@
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_cat.h"
 #include "status.hpp"
+#include "wal/log.hpp"
 
 namespace demo::wal {
 namespace {
@@ -19,11 +20,6 @@ namespace {
 absl::Status system_failure(const char* action, const std::filesystem::path& path, int error = errno) {
   return absl::UnavailableError(
       absl::StrCat("cannot ", action, " ", path.string(), ": ", std::generic_category().message(error)));
-}
-
-// Also true of a .partial or compressed segment.
-bool names_segment(const std::string& name) {
-  return std::min(name.size(), name.find_first_not_of("0123456789ABCDEF")) == 24;
 }
 
 }  // namespace
@@ -37,7 +33,7 @@ absl::Status SegmentWriter::prepare_folder() {
   std::filesystem::create_directories(dir_, error);
   if (error) return system_failure("create", dir_, error.value());
   for (const auto& entry : std::filesystem::directory_iterator(dir_, error)) {
-    if (names_segment(entry.path().filename())) {
+    if (leading_digits(entry.path().filename().native()) == 24) {  // Also a .partial or compressed one.
       return absl::AlreadyExistsError(absl::StrCat(dir_.string(), " already holds a log (",
                                                    entry.path().filename().string(), "); name a new folder"));
     }
@@ -97,10 +93,8 @@ absl::Status SegmentWriter::write_in_segment(Lsn lsn, Bytes bytes) {
 
 absl::Status SegmentWriter::sync_folder(const std::filesystem::path& dir) const {
   if (!durable_) return absl::OkStatus();
-  const int folder = ::open(dir.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-  if (folder < 0) return system_failure("open", dir);
-  const absl::Cleanup close = [&] { ::close(folder); };
-  return ::fsync(folder) == 0 ? absl::OkStatus() : system_failure("fsync", dir);
+  const Fd folder(::open(dir.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+  return folder && ::fsync(folder.get()) == 0 ? absl::OkStatus() : system_failure("fsync", dir);
 }
 
 absl::Status SegmentWriter::failure(const char* action) const {

@@ -5,6 +5,7 @@
 #include <nlohmann/json.hpp>
 #include <random>
 
+#include "absl/strings/ascii.h"
 #include "log_builder.hpp"
 #include "support.hpp"
 #include "wal/log.hpp"
@@ -55,7 +56,7 @@ class LogTest : public testing::Test {
 
   TempDir dir;
   LogBuilder log;
-  std::string history = "# a comment\r\n";
+  std::string history = "\xEF\xBB\xBF# a comment, as Notepad saves it\r\n";
 };
 
 TEST(Crc, MatchesTheDefinitionAtEveryShortLength) {
@@ -145,8 +146,10 @@ TEST_F(LogTest, OtherFilesAreIgnored) {
   std::ofstream(file(kStart + 5 * kSegment)).put(0);    // Being made.
   fs::create_directory(file(kStart + 6 * kSegment));
   fs::create_directory(dir / "archive_status");
-  for (const std::string& name : {log.name_at(kStart) + ".00000028.backup", log.name_at(kStart) + ".partial",
-                                  std::string("README"), std::string("\xff\n")}) {
+  for (const std::string& name :
+       {log.name_at(kStart) + ".00000028.backup", log.name_at(kStart - kSegment) + ".00000028.backup.gz",
+        log.name_at(kStart) + ".gz", "._" + log.name_at(kStart), log.name_at(kStart) + ".partial",
+        std::string("README"), std::string("\xff\n")}) {
     std::ofstream(dir / name) << "text";
   }
   expect_records(log.records.size());
@@ -268,10 +271,47 @@ TEST_F(LogTest, ForeignFilesAreNamed) {
 TEST_F(LogTest, FolderWithoutALogIsExplained) {
   expect_error({"no WAL segments"});
   fs::create_directory(dir / "pg_wal");
-  expect_error({"name its pg_wal"});
-  std::ofstream(file(kStart) += ".gz").put(0);
-  expect_error({"compressed"});
-  EXPECT_THAT(replay(dir / "a\x1b[2J").err, HasSubstr("a\\x1b[2J: No such file"));
+  expect_error({"pg_wal holds no WAL segments"});
+  EXPECT_THAT(replay(dir / "é\x1b[2J\xff\u009b").err, HasSubstr(R"(é\x1b[2J\xff\xc2\x9b: No such file)"));
+}
+
+TEST_F(LogTest, DataDirectoryStandsForItsPgWal) {
+  log.add_page_change(1);
+  log.write(dir / "pg_wal");
+  expect_records(1);
+}
+
+TEST_F(LogTest, NamesMayBeInLowerCase) {
+  log.identity.newest_timeline = 9;
+  write_three_segments();
+  fork_timeline(1000);
+  log.add_page_change(1);
+  log.write(dir.path(), kStart + 2 * kSegment);
+  for (const std::string& name :
+       {log.name_at(log.end()), wal::history_name(10), wal::segment_name(9, kStart, kSegment)}) {
+    fs::rename(dir / name, dir / absl::AsciiStrToLower(name));
+  }
+  const TempDir mirror;
+  EXPECT_EQ(replay(dir.path(), {"--physical=1", "--mirror", mirror.path()}).json()["records"],
+            log.records.size());
+  EXPECT_EQ(replay(mirror.path()).json()["records"], log.records.size());
+}
+
+TEST_F(LogTest, LastSegmentThatCannotBeReadIsNotTakenForTheEnd) {
+  write_three_segments();
+  const fs::path last = file(log.end());
+  fs::rename(last, dir / "elsewhere");
+  fs::create_symlink("elsewhere", last);
+  expect_records(log.records.size());
+  fs::remove(dir / "elsewhere");
+  expect_error({last, "link to a missing file"});
+  fs::remove(last);
+  for (const char* suffix : {"", ".gz", ".GZ", ".lz4.partial", ".partial.zst", "-0123abcd.bz2"}) {
+    const std::string packed = last.string() + suffix;
+    std::ofstream(packed) << "\x1f\x8b";
+    expect_error({packed + " is compressed"});
+    fs::remove(packed);
+  }
 }
 
 TEST_F(LogTest, NewestTimelineIsFollowedAndMirrored) {
@@ -303,6 +343,8 @@ TEST_F(LogTest, MissingOrGarbledHistoryIsNamed) {
   log.write(dir.path());
   std::ofstream(dir / "00000002.history") << "1\tsoon\n";
   expect_error({"line 1", "00000002.history"});
+  fs::resize_file(dir / "00000002.history", 0);
+  expect_error({"00000002.history", "empty"});
   fs::remove(dir / "00000002.history");
   expect_error({"00000002.history"});
   fs::remove(dir / wal::segment_name(1, fork, kSegment));

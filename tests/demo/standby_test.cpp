@@ -5,7 +5,9 @@
 #include <gtest/gtest.h>
 
 #include <latchkey/latchkey.hpp>
+#include <map>
 #include <nlohmann/json.hpp>
+#include <random>
 #include <set>
 #include <thread>
 
@@ -152,6 +154,35 @@ TEST_F(StandbyTest, SubscriberThatGetsOtherRecordsFailsTheRun) {
   };
   EXPECT_THAT(run_standby(*wal::Log::open(changing.path()), options).status().ToString(),
               HasSubstr("subscriber 0 got 100000 records with checksum"));
+}
+
+TEST(PageTable, AgreesWithAMap) {
+  std::mt19937 random(1);
+  const auto pick = [&] {  // Crowded at both ends of the range, and scattered enough to make the table grow.
+    const auto below = [&](std::uint32_t bound) { return static_cast<std::uint32_t>(random() % bound); };
+    return std::array{below(2), below(2), below(1U << below(24)) - 20};
+  };
+  const auto block = [](const std::array<std::uint32_t, 3>& key) {
+    return wal::Block{{1, 2, key[0]}, key[1], key[2]};
+  };
+  standby::PageTable pages;
+  std::map<std::array<std::uint32_t, 3>, Lsn> expected;
+  for (Lsn lsn = 1; lsn < 40'000; ++lsn) {
+    const auto noted = pick();
+    pages.note(block(noted), expected[noted] = lsn);
+    const auto asked = pick();
+    ASSERT_EQ(pages.latest(block(asked)), expected.contains(asked) ? expected[asked] : 0);
+  }
+  EXPECT_EQ(pages.size(), expected.size());
+}
+
+TEST_F(StandbyTest, LackOfDescriptorsNamesTheLimit) {
+  for (const char* mode : {"--processes=false", "--processes"}) {
+    const Outcome outcome =
+        run({"prlimit", "--nofile=64", replay_demo(), "replay", dir.path(), "--logical=300", mode});
+    EXPECT_EQ(outcome.status, 1);
+    EXPECT_THAT(outcome.err, HasSubstr("`ulimit -n` allows 64"));
+  }
 }
 
 TEST_F(StandbyTest, ReaderNoticesAPageThatIsBehind) {
