@@ -121,6 +121,20 @@ TEST_P(StoppableCvForm, LooksOnceMoreWhenStopped) {
   stop.request_stop();
 }
 
+TEST_P(StoppableCvForm, LooksOnceMoreWhenTheStopComesDuringALook) {
+  for (const int stopping_look : {1, 2}) {
+    stop = {};
+    int looks = 0;
+    const Thread waiter([&] {
+      EXPECT_TRUE(wait(kAges, [&] {
+        if (++looks == stopping_look) stop.request_stop();
+        return looks > stopping_look;
+      }));
+    });
+    if (waiter.falls_asleep()) cv.notify_one();
+  }
+}
+
 TEST(ConditionVariable, FormsWithoutAPredicateSayWhetherTheyWereNotified) {
   const auto cv = map_zeroed<ConditionVariable>();
   std::mutex mutex;

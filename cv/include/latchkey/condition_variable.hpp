@@ -239,17 +239,20 @@ class BasicConditionVariable {
   }
 
   bool wait_locked(Lockable auto& lock, const Limits& limits, auto& ready) {
+    // The limits are read before each look, so that a wait that gives up has had a last look since.
+    bool giving_up = limits.stopped();
     if (ready()) return true;
-    if (limits.stopped()) return false;
+    if (giving_up) return false;
     Waiter waiter = make_waiter();
     const detail::OnExit pass_on([queue = &queue_, &waiter] { leave(queue, waiter); });
     do {
       sleep_unlocked(lock, waiter, limits);
+      giving_up = limits.reached();
       if (ready()) {
         waiter.use_wake();
         return true;
       }
-    } while (!limits.reached());
+    } while (!giving_up);
     return false;
   }
 
