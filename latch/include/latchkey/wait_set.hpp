@@ -134,6 +134,8 @@ class BasicWaitSet {
 
   struct State {
     detail::MemberId process = detail::Runtime<Platform>::own_table().self;
+    // Each set counts from a number of its own, which shows up another set's Source.
+    std::uint64_t last_serial = reinterpret_cast<std::uintptr_t>(this) << 16;
     std::vector<Entry> entries;
     std::size_t first_vacant = kNowhere;
     std::vector<Waitable*> objects;  // The active ones, with their entries beside them.
@@ -175,7 +177,6 @@ class BasicWaitSet {
   }
 
   Source insert(Entry entry) {
-    static constinit std::atomic<std::uint64_t> last_serial{0};
     State& s = state();
     if (s.first_vacant == kNowhere) {
       s.entries.emplace_back();
@@ -183,7 +184,7 @@ class BasicWaitSet {
     }
     const std::size_t index = s.first_vacant;
     activate(entry, index);
-    entry.serial = last_serial.fetch_add(1, std::memory_order_relaxed) + 1;
+    entry.serial = ++s.last_serial;
     s.first_vacant = s.entries[index].position;
     s.entries[index] = std::move(entry);
     return {index, s.entries[index].serial};
