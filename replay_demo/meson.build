@@ -25,6 +25,9 @@ if host_machine.cpu_family() == 'x86_64'
   demo_deps += declare_dependency(compile_args: '-msse4.2')  # For the CRC instruction.
 endif
 
+# Abseil's headers and the library's take longer to compile than any one file here.
+demo_unity = ['unity=on', 'unity_size=9']
+
 # All but the command line, so that tests and fuzzers can link it.
 demo_lib = static_library(
   'demo',
@@ -48,6 +51,7 @@ demo_lib = static_library(
     'wal/segment_writer.cpp',
   ),
   dependencies: demo_deps,
+  override_options: demo_unity,
 )
 demo_dep = declare_dependency(link_with: demo_lib, include_directories: '.', dependencies: demo_deps)
 
@@ -61,4 +65,5 @@ replay_demo = executable(
     'standby/report.cpp',
   ),
   dependencies: demo_dep,
+  override_options: demo_unity,
 )
