@@ -47,12 +47,12 @@ class BasicConditionVariable {
   // Threads that wait with a lock need only have been notified. They need not have returned.
   ~BasicConditionVariable() { queue_.retire(kRules); }
 
-  void notify_one() noexcept {
+  [[gnu::always_inline]] void notify_one() noexcept {
     if (!queue_.cold()) [[unlikely]]
       notify({.ones = 1});
   }
 
-  void notify_all() noexcept {
+  [[gnu::always_inline]] void notify_all() noexcept {
     if (!queue_.cold()) [[unlikely]]
       notify({.all = true});
   }

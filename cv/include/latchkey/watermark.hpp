@@ -48,7 +48,7 @@ class BasicWatermark {
   }
 
   // The same for one writer at a time, with no read-modify-write.
-  void advance_exclusive(std::uint64_t position) noexcept {
+  [[gnu::always_inline]] void advance_exclusive(std::uint64_t position) noexcept {
     if (position <= ceiling_.load(std::memory_order_relaxed)) [[unlikely]] {
       if (!grows(value_.load(std::memory_order_relaxed), position)) return;
     }
@@ -135,7 +135,7 @@ class BasicWatermark {
     return to > (from | closed_.load(std::memory_order_relaxed));
   }
 
-  void publish(std::uint64_t position) noexcept {
+  [[gnu::always_inline]] void publish(std::uint64_t position) noexcept {
     Platform::light_fence();  // Partner: Table::heavy_fence(). Keeps the load behind the store of the value.
     if (position > ~gate_.load(std::memory_order_relaxed)) [[unlikely]]
       notify();

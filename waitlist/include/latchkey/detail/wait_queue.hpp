@@ -49,7 +49,7 @@ class WaitQueue {
   WaitQueue& operator=(const WaitQueue&) = delete;
 
   // Whether a notifier, having made its store, may leave at once.
-  [[nodiscard]] bool cold() const noexcept {
+  [[nodiscard, gnu::always_inline]] bool cold() const noexcept {
     Platform::light_fence();  // Partner: Table::heavy_fence(). Keeps the load behind the caller's store.
     return word_.load(std::memory_order_relaxed) == 0;
   }
