@@ -40,9 +40,12 @@ struct LatchChannel {
     latch.set();
   }
   std::uint64_t await(std::uint64_t target) {
+    return await(target, [this] { latch.wait(); });
+  }
+  std::uint64_t await(std::uint64_t target, auto wait_for_latch) {
     for (;;) {
       if (const std::uint64_t seen = value.load(std::memory_order_acquire); seen >= target) return seen;
-      latch.wait();
+      wait_for_latch();
       latch.reset();
     }
   }

@@ -39,7 +39,6 @@ void add_floors() {
       [](auto& state) { publish_forever<8>(state, *std::make_unique<StoreAlone>()); });
   add("two_cores", "floor", [](auto& state) { round_trip<Spins>(state, {}); });
   add("one_core", "floor", [](auto& state) { round_trip<Yields>(state, {.answerer = Core::first}); });
-  add("crowded", "floor", [](auto& state) { round_trip<Spins>(state, {.crowded = true}); });
   add("fan_out_8", "floor", [](auto& state) { fan_out<Yields>(state, 8); });
   add("fan_out_100", "floor", [](auto& state) { fan_out<Yields>(state, 100); });
   add("follow_1", "floor", [](auto& state) { follow<Yields>(state, 0); });

@@ -9,6 +9,7 @@
 
 #include "channel_workloads.hpp"
 #include "eventfd_channel.hpp"
+#include "our_channels.hpp"
 
 namespace bench {
 namespace {
@@ -24,9 +25,7 @@ struct IdleSocket {
 };
 
 template <int kDescriptors>
-struct WaitSetChannel {
-  std::atomic<std::uint64_t> value{0};
-  latchkey::Latch latch;
+struct WaitSetChannel : LatchChannel {
   alignas(128) std::vector<IdleSocket> sockets{(kDescriptors + 1) / 2};
   latchkey::WaitSet set;
 
@@ -34,16 +33,8 @@ struct WaitSetChannel {
     set.add(latch, 0);
     for (int i = 0; i < kDescriptors; ++i) set.add(sockets[i / 2].ends[i % 2], latchkey::Io::readable, 1);
   }
-  void publish(std::uint64_t next) {
-    value.store(next, std::memory_order_release);
-    latch.set();
-  }
   std::uint64_t await(std::uint64_t target) {
-    for (;;) {
-      if (const std::uint64_t seen = value.load(std::memory_order_acquire); seen >= target) return seen;
-      set.wait();
-      latch.reset();
-    }
+    return LatchChannel::await(target, [this] { set.wait(); });
   }
 };
 
