@@ -20,6 +20,14 @@ std::ifstream open_fact(pid_t thread, const char* name) {
   return std::ifstream("/proc/" + id + "/task/" + id + "/" + name);
 }
 
+// A thread whose wake is still on its way to an idle core shows its system call as if it slept. Its state
+// does not.
+bool is_waking_or_running(pid_t thread) {
+  std::string stat;
+  std::getline(open_fact(thread, "stat"), stat);
+  return stat.find(") R ") != std::string::npos;
+}
+
 std::size_t count_entries(const char* folder) {
   return static_cast<std::size_t>(std::distance(std::filesystem::directory_iterator(folder), {}));
 }
@@ -54,6 +62,7 @@ bool is_asleep(pid_t thread) {
   // Under an emulator /proc gives the host's numbers, so those of x86-64 and of AArch64 both count.
   constexpr std::array kFutex{202L, 98L};
   constexpr std::array kPolls{232L, 281L, 271L, 7L, 22L, 73L};
+  if (is_waking_or_running(thread)) return false;
   long call = -1;
   unsigned long address = 0;
   unsigned long operation = 0;
@@ -65,7 +74,7 @@ bool is_asleep(pid_t thread) {
 
 bool is_blocked(pid_t thread) {
   long call = -1;
-  return open_fact(thread, "syscall") >> call && call >= 0;
+  return !is_waking_or_running(thread) && open_fact(thread, "syscall") >> call && call >= 0;
 }
 
 long times_blocked(pid_t thread) {
