@@ -44,7 +44,7 @@ inline double quantile(std::vector<double>& samples, double fraction) {
 
 // Repeats operation(n) for n = 1, 2, ... and returns the last n. It times one in every `batch` alone.
 template <class Operation>
-std::uint64_t repeat(benchmark::State& state, std::uint64_t batch, Operation operation,
+std::uint64_t repeat(benchmark::State& state, std::uint64_t batch, const Operation& operation,
                      double run_ns = kRunNs) {
   std::vector<double> samples;
   samples.reserve(1 << 18);
