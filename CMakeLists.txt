@@ -11,7 +11,7 @@ endif()
 # Imported, like the installed target, so that a library which links to it can export its own.
 if(NOT TARGET latchkey::latchkey)
   add_library(latchkey::latchkey INTERFACE IMPORTED GLOBAL)
-  foreach(layer primitives waitlist latch cv region)
+  foreach(layer waitlist primitives cv latch region)
     target_include_directories(latchkey::latchkey INTERFACE "${PROJECT_SOURCE_DIR}/${layer}/include")
   endforeach()
   include(packaging/latchkeyUsage.cmake)

@@ -13,10 +13,10 @@ if get_option('fuzz')
 endif
 
 # Each layer sees only the headers of the layers before it.
-subdir('primitives')
 subdir('waitlist')
-subdir('latch')
+subdir('primitives')
 subdir('cv')
+subdir('latch')
 subdir('region')
 
 latchkey_dep = region_dep

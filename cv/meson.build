@@ -1,1 +1,1 @@
-cv_dep = declare_dependency(include_directories: 'include', dependencies: latch_dep)
+cv_dep = declare_dependency(include_directories: 'include', dependencies: primitives_dep)

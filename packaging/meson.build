@@ -1,4 +1,4 @@
-foreach layer : ['primitives', 'waitlist', 'latch', 'cv', 'region']
+foreach layer : ['waitlist', 'primitives', 'cv', 'latch', 'region']
   install_subdir(
     meson.project_source_root() / layer / 'include/latchkey',
     install_dir: get_option('includedir'),

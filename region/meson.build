@@ -1,1 +1,1 @@
-region_dep = declare_dependency(include_directories: 'include', dependencies: cv_dep)
+region_dep = declare_dependency(include_directories: 'include', dependencies: latch_dep)

@@ -1,1 +1,1 @@
-waitlist_dep = declare_dependency(include_directories: 'include', dependencies: primitives_dep)
+waitlist_dep = declare_dependency(include_directories: 'include', dependencies: dependency('threads'))

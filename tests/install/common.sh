@@ -6,7 +6,7 @@ set -euo pipefail
 here=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)
 root=$(cd "$here/../.." && pwd)
 read -r -a cxx <<<"${CXX:-c++}"
-includes=("$root"/{primitives,waitlist,latch,cv,region}/include)
+includes=("$root"/{waitlist,primitives,cv,latch,region}/include)
 includes=("${includes[@]/#/-I}")
 strict=(-Wall -Wextra -Wpedantic -Wconversion -Wshadow -Werror)
 

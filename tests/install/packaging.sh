@@ -48,7 +48,7 @@ use_cmake() {
 
 installed() {
   install_from "$root"
-  for header in "$root"/*/include/latchkey/{,detail/}*.hpp; do
+  for header in "$root"/*/include/latchkey/{,detail/*/}*.hpp; do
     cmp "$header" "prefix/include/latchkey/${header##*/include/latchkey/}"
   done
   use_pkg_config

@@ -13,7 +13,7 @@
 // the steps that led there. Threads may share only Atomic, Plain and Ghost, and what is built from them.
 #pragma once
 
-#include <latchkey/detail/deadline.hpp>
+#include <latchkey/detail/os/deadline.hpp>
 
 #include <atomic>
 #include <climits>

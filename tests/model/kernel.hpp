@@ -4,7 +4,7 @@
 
 #include "memory.hpp"
 
-#include <latchkey/detail/poller.hpp>
+#include <latchkey/detail/select/poller.hpp>
 
 #include <algorithm>
 #include <optional>

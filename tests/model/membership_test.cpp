@@ -2,8 +2,8 @@
 #include "parts.hpp"
 #include "region.hpp"
 
-#include <latchkey/detail/joins.hpp>
-#include <latchkey/detail/occupancy.hpp>
+#include <latchkey/detail/region/joins.hpp>
+#include <latchkey/detail/region/occupancy.hpp>
 
 namespace latchkey::model {
 namespace {

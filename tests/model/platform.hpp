@@ -3,8 +3,8 @@
 
 #include "kernel.hpp"
 
-#include <latchkey/detail/set_once.hpp>
-#include <latchkey/detail/table.hpp>
+#include <latchkey/detail/queue/table.hpp>
+#include <latchkey/detail/util/set_once.hpp>
 
 #include <vector>
 

@@ -2,7 +2,7 @@
 #include "parts.hpp"
 #include "region.hpp"
 
-#include <latchkey/detail/loan.hpp>
+#include <latchkey/detail/queue/wake_fd_lease.hpp>
 
 namespace latchkey::model {
 namespace {

@@ -1,5 +1,5 @@
 // Random inputs against plain models. A failure prints the seed.
-#include <latchkey/detail/target_tree.hpp>
+#include <latchkey/detail/queue/target_tree.hpp>
 
 #include <gtest/gtest.h>
 #include <rapidcheck.h>

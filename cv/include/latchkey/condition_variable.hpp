@@ -16,7 +16,7 @@
 // the oldest to the newest.
 #pragma once
 
-#include <latchkey/detail/block.hpp>
+#include <latchkey/detail/wait/block.hpp>
 
 #include <condition_variable>
 

@@ -16,7 +16,7 @@
 //   raising it    to the lowest target, after about a thousand slow advances with no new waiter
 #pragma once
 
-#include <latchkey/detail/block.hpp>
+#include <latchkey/detail/wait/block.hpp>
 
 namespace latchkey {
 

@@ -16,7 +16,7 @@
 //            several   not set; one thread has it in several armed sets, and a setter searches the table
 #pragma once
 
-#include <latchkey/detail/block.hpp>
+#include <latchkey/detail/wait/block.hpp>
 
 namespace latchkey {
 

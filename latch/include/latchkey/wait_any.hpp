@@ -8,8 +8,8 @@
 // It returns the index of a source that is ready: the lowest, so put first what must not be starved.
 #pragma once
 
-#include <latchkey/detail/sources.hpp>
-#include <latchkey/detail/watch.hpp>
+#include <latchkey/detail/select/selector.hpp>
+#include <latchkey/detail/select/sources.hpp>
 
 namespace latchkey {
 namespace detail {

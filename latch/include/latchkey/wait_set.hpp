@@ -11,8 +11,8 @@
 // An object must outlive its place in the set, and a descriptor must be removed before it is closed.
 #pragma once
 
-#include <latchkey/detail/sources.hpp>
-#include <latchkey/detail/watch.hpp>
+#include <latchkey/detail/select/selector.hpp>
+#include <latchkey/detail/select/sources.hpp>
 #include <latchkey/events.hpp>
 
 #include <unordered_map>

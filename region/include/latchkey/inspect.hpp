@@ -4,7 +4,7 @@
 // works as well when the members are stuck, stopped or dead.
 #pragma once
 
-#include <latchkey/detail/region_folder.hpp>
+#include <latchkey/detail/region/region_folder.hpp>
 #include <latchkey/waiters.hpp>
 
 namespace latchkey {

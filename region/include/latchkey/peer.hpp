@@ -8,7 +8,7 @@
 // exits, is killed or calls exec. The exit of one thread does not end it, and its children do not prolong it.
 #pragma once
 
-#include <latchkey/detail/membership.hpp>
+#include <latchkey/detail/region/membership.hpp>
 #include <latchkey/waitable.hpp>
 
 #include <algorithm>

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <latchkey/detail/supported.hpp>
+#include <latchkey/detail/os/supported.hpp>
 
 #include <cstdint>
 

@@ -13,7 +13,7 @@
 #pragma once
 
 #include <latchkey/condition_variable.hpp>
-#include <latchkey/detail/anonymous.hpp>
+#include <latchkey/detail/region/anonymous.hpp>
 #include <latchkey/inspect.hpp>
 #include <latchkey/peer.hpp>
 #include <latchkey/spin_lock.hpp>

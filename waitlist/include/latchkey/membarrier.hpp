@@ -1,6 +1,6 @@
 #pragma once
 
-#include <latchkey/detail/process.hpp>
+#include <latchkey/detail/runtime/process.hpp>
 
 namespace latchkey {
 

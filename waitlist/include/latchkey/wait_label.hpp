@@ -6,7 +6,7 @@
 // Labels nest, and the innermost counts. Notifiers never see them.
 #pragma once
 
-#include <latchkey/detail/process.hpp>
+#include <latchkey/detail/runtime/process.hpp>
 
 namespace latchkey {
 namespace detail {

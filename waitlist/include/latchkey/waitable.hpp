@@ -4,7 +4,7 @@
 // one. It is a small value that refers to its object, and does nothing until it is waited for.
 #pragma once
 
-#include <latchkey/detail/waiter.hpp>
+#include <latchkey/detail/queue/waiter.hpp>
 
 namespace latchkey {
 

@@ -6,7 +6,7 @@
 // rows are not all of the same one. A thread that is still spinning is not listed yet.
 #pragma once
 
-#include <latchkey/detail/process.hpp>
+#include <latchkey/detail/runtime/process.hpp>
 
 #include <string>
 #include <vector>

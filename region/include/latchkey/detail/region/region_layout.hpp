@@ -1,0 +1,210 @@
+// The layout of a Region's file. docs/processes.md describes it; any change needs a new kRegionFormat.
+#pragma once
+
+#include <latchkey/detail/region/joins.hpp>
+#include <latchkey/detail/region/seat.hpp>
+#include <latchkey/detail/runtime/region_registry.hpp>
+
+#include <sys/mman.h>
+#include <sys/stat.h>
+
+#include <algorithm>
+#include <string>
+
+namespace latchkey::detail {
+
+inline constexpr std::array<char, 8> kRegionMagic{'l', 'a', 't', 'c', 'h', 'k', 'e', 'y'};
+inline constexpr std::uint32_t kRegionFormat = 1;
+inline constexpr std::size_t kMostWaiters = std::size_t{1} << kSlotIndexBits;
+
+// What a program expects of the user's data.
+struct DataType {
+  std::uint64_t size = 0;
+  std::uint64_t alignment = 0;
+  std::uint64_t version = 0;
+};
+
+using BootId = std::array<char, 40>;
+
+// All zeros where /proc cannot say.
+inline BootId current_boot() {
+  BootId id{};
+  const auto file = Descriptor::open(AT_FDCWD, "/proc/sys/kernel/random/boot_id", O_RDONLY);
+  if (!file && (errno == EMFILE || errno == ENFILE || errno == ENOMEM))
+    refuse(errno, "cannot read the boot id");
+  return ::syscall(SYS_read, file.get(), id.data(), id.size()) > 0 ? id : BootId{};
+}
+
+inline std::uint64_t random_bits() {
+  std::uint64_t bits = 0;
+  checked(::getentropy(&bits, sizeof bits), "getrandom");
+  return bits;
+}
+
+// The start of the file. It never changes.
+struct RegionHeader {
+  std::array<char, 8> magic = kRegionMagic;
+  std::uint32_t format = kRegionFormat;
+  std::uint32_t mutex_size = sizeof(pthread_mutex_t);  // It differs between architectures.
+  std::uint64_t members = 0;
+  std::uint64_t waiters = 0;
+  DataType data;
+  std::uint64_t extra_size = 0;
+  std::uint64_t instance = 0;  // Random: tells this Region from others that have had its path.
+  BootId boot{};
+  std::uint64_t checksum = 0;
+
+  // FNV-1a.
+  [[nodiscard]] std::uint64_t sum() const noexcept {
+    std::uint64_t hash = 0xCBF29CE484222325;
+    const auto bytes = std::bit_cast<std::array<std::uint8_t, sizeof(RegionHeader)>>(*this);
+    for (std::size_t i = 0; i < offsetof(RegionHeader, checksum); ++i)
+      hash = (hash ^ bytes[i]) * 0x100000001B3;
+    return hash;
+  }
+
+  [[nodiscard]] bool within_limits() const noexcept {
+    constexpr std::size_t kLargest = RegionRegistry::kLargestRegion / 4;
+    return members >= 1 && members <= kMostMembers && waiters >= 1 && waiters <= kMostWaiters &&
+           data.size <= kLargest && extra_size <= kLargest;
+  }
+};
+
+// What the members change, apart from their own rows.
+struct RegionControl {
+  TableHeader<Platform> table;
+  std::atomic<PeerId> creator{};
+  std::atomic<std::uint32_t> next_seat{0};  // Seats are taken in turn, so that each is used again rarely.
+  Joins<Platform> joins;
+};
+
+// Where each part begins.
+struct RegionOffsets {
+  explicit RegionOffsets(const RegionHeader& header) noexcept
+      : seats(after(control, sizeof(RegionControl))),
+        doorbells(after(seats, header.members * sizeof(Seat))),
+        slots(after(doorbells, header.waiters * sizeof(MemberId))),
+        notes(after(slots, header.waiters * sizeof(Slot<Platform>))),
+        data(after(notes, header.waiters * sizeof(WaitNote<Platform>), kPage)),
+        extra(after(data, header.data.size, kPage)),
+        end(after(extra, header.extra_size, kPage)) {}
+
+  static constexpr std::size_t kPage = RegionRegistry::kPage;
+  static constexpr std::size_t after(std::size_t start, std::size_t size,
+                                     std::size_t alignment = 64) noexcept {
+    return (start + size + alignment - 1) / alignment * alignment;
+  }
+
+  std::size_t control = after(0, sizeof(RegionHeader));
+  std::size_t seats, doorbells, slots, notes, data, extra, end;
+};
+
+// A change to any of these needs a new kRegionFormat.
+static_assert(kRegionFormat == 1 && sizeof(RegionHeader) == 120 && sizeof(RegionControl) == 128 &&
+              sizeof(Seat) == 128 && sizeof(Slot<Platform>) == 64 && sizeof(WaitNote<Platform>) == 128);
+static_assert(Joins<Platform>::kId == RegionOffsets::after(0, sizeof(RegionHeader)));
+
+[[noreturn]] inline void refuse_region(int code, const std::string& path, std::string_view why) {
+  refuse(code, ("region '" + path + "' ").append(why));
+}
+
+inline struct stat status_of(int fd) {
+  struct stat status{};
+  checked(::fstat(fd, &status), "fstat");
+  return status;
+}
+
+inline bool is_same_file(const struct stat& a, const struct stat& b) noexcept {
+  return a.st_dev == b.st_dev && a.st_ino == b.st_ino;
+}
+
+// Reads the header without mapping the file, and checks it and the file's size.
+inline RegionHeader read_header(int file, const std::string& path) {
+  const struct stat status = status_of(file);
+  if (status.st_size == 0) refuse_region(ENODATA, path, "is an empty file");
+  RegionHeader header{.magic = {}, .data = {}};
+  const auto size = checked(::pread(file, &header, sizeof header, 0), "cannot read a region's header");
+  if (header.magic != kRegionMagic) refuse_region(EBADMSG, path, "is not a latchkey region, or is damaged");
+  if (size != sizeof header) refuse_region(EBADMSG, path, "is damaged: it is cut short");
+  if (header.format != kRegionFormat) {
+    refuse_region(EPROTO, path,
+                  "has format version " + std::to_string(header.format) +
+                      ", and this program reads version " + std::to_string(kRegionFormat));
+  }
+  if (header.checksum != header.sum() || !header.within_limits()) {
+    refuse_region(EBADMSG, path, "is damaged: its header fails its check");
+  }
+  if (header.mutex_size != sizeof(pthread_mutex_t))
+    refuse_region(EPROTO, path, "has another architecture's layout");
+  if (const std::size_t expected = RegionOffsets(header).end;
+      static_cast<std::size_t>(status.st_size) != expected) {
+    refuse_region(
+        EBADMSG, path,
+        "is damaged: it has " + std::to_string(status.st_size) + " bytes, not " + std::to_string(expected));
+  }
+  return header;
+}
+
+// A Region's file in memory. It keeps its own copy of the header, so a stray write cannot move its bounds.
+class RegionMapping {
+ public:
+  RegionMapping(int file, const RegionHeader& header, int protection) : header_(header), at_(header) {
+    void* memory = ::mmap(nullptr, at_.end, protection, MAP_SHARED, file, 0);
+    if (memory == MAP_FAILED) refuse(errno, "cannot map a region");
+    base_ = static_cast<std::byte*>(memory);
+  }
+  RegionMapping(const RegionMapping&) = delete;
+  RegionMapping& operator=(const RegionMapping&) = delete;
+  ~RegionMapping() { ::munmap(base_, at_.end); }
+
+  [[nodiscard]] const RegionHeader& header() const noexcept { return header_; }
+  [[nodiscard]] const RegionOffsets& offsets() const noexcept { return at_; }
+  [[nodiscard]] std::byte* base() const noexcept { return base_; }
+  [[nodiscard]] RegionControl& control() const noexcept { return array<RegionControl>(at_.control, 1)[0]; }
+  [[nodiscard]] std::span<Seat> seats() const noexcept { return array<Seat>(at_.seats, header_.members); }
+  [[nodiscard]] std::byte* data() const noexcept { return base_ + at_.data; }
+  [[nodiscard]] std::span<std::byte> extra() const noexcept {
+    return array<std::byte>(at_.extra, header_.extra_size);
+  }
+
+  // Who has borrowed each.
+  [[nodiscard]] std::span<std::atomic<MemberId>> doorbells() const noexcept {
+    return array<std::atomic<MemberId>>(at_.doorbells, header_.waiters);
+  }
+
+  void describe(Table<Platform>& table) const noexcept {
+    table.header = &control().table;
+    table.slots = array<Slot<Platform>>(at_.slots, header_.waiters);
+    table.notes = array<WaitNote<Platform>>(at_.notes, header_.waiters);
+    table.base = reinterpret_cast<std::uintptr_t>(base_);
+    table.size = at_.end;
+  }
+
+  // What changes cannot have a checksum, but much of it can be out of range. This holds at every moment.
+  [[nodiscard]] bool plausible() const noexcept {
+    for (std::size_t number = 0; number < seats().size(); ++number) {
+      const PeerId id = seats()[number].occupancy().last();
+      if (id != PeerId{} && seat_of(id) != number) return false;
+    }
+    const auto in_range = [this](const Slot<Platform>& slot) {
+      const std::uint64_t place = slot.place.load(std::memory_order_relaxed) & ~kVisiting;
+      const ObjectId object = place & ~kPlaceFlags;
+      return slot.sleeper.load(std::memory_order_relaxed) < header_.waiters &&
+             (place == 0 || place == Joins<Platform>::kId || (object >= at_.data && object < at_.end));
+    };
+    return std::ranges::all_of(array<Slot<Platform>>(at_.slots, header_.waiters), in_range) &&
+           control().table.extent.load(std::memory_order_relaxed) <= header_.waiters;
+  }
+
+ private:
+  template <class T>
+  [[nodiscard]] std::span<T> array(std::size_t offset, std::size_t count) const noexcept {
+    return {reinterpret_cast<T*>(base_ + offset), count};
+  }
+
+  RegionHeader header_;
+  RegionOffsets at_;
+  std::byte* base_;
+};
+
+}  // namespace latchkey::detail

@@ -1,0 +1,75 @@
+// What a waiter writes down for waiters() and inspect(). No waker reads it.
+#pragma once
+
+#include <latchkey/detail/queue/slot.hpp>
+
+#include <array>
+#include <bit>
+#include <cstddef>
+#include <string_view>
+
+namespace latchkey {
+
+// What a waiter waits for.
+enum class WaitKind : std::uint8_t {
+  latch,
+  condition_variable,
+  watermark,
+  stop,
+  peer,
+  membership,
+  descriptors
+};
+
+namespace detail {
+
+inline constexpr std::size_t kLongestLabel = 96;
+
+struct WaitSubject {
+  WaitKind kind;
+  const void* object = nullptr;
+  std::uint64_t target = 0;
+};
+
+struct WaitFacts {
+  Nanos since = 0;
+  ObjectId object = 0;
+  std::uint64_t target = 0;
+  std::int32_t thread = 0;
+  WaitKind kind{};
+  std::uint8_t label_size = 0;
+  std::uint16_t unused = 0;
+  std::array<char, kLongestLabel> label{};
+};
+
+// One WaitFacts, which its owner writes while anyone reads. `since` is zero while the rest is changing, and
+// differs from one wait to the next, so a reader that sees it unchanged has read one wait's facts.
+template <class Platform>
+class alignas(64) WaitNote {
+ public:
+  void write(const WaitFacts& facts) noexcept {
+    const auto words = std::bit_cast<Words>(facts);
+    const std::size_t used = (offsetof(WaitFacts, label) + facts.label_size + 7) / 8;
+    erase();
+    for (std::size_t i = 1; i < used; ++i) words_[i].store(words[i], std::memory_order_release);
+    words_[0].store(words[0], std::memory_order_release);
+  }
+
+  void erase() noexcept { words_[0].store(0, std::memory_order_relaxed); }
+
+  [[nodiscard]] std::optional<WaitFacts> read() const noexcept {
+    Words words{words_[0].load(std::memory_order_acquire)};
+    if (words[0] == 0) return std::nullopt;
+    for (std::size_t i = 1; i < words.size(); ++i) words[i] = words_[i].load(std::memory_order_acquire);
+    if (words_[0].load(std::memory_order_relaxed) != words[0]) return std::nullopt;
+    return std::bit_cast<WaitFacts>(words);
+  }
+
+ private:
+  using Words = std::array<std::uint64_t, sizeof(WaitFacts) / 8>;
+
+  std::array<typename Platform::template Atomic<std::uint64_t>, sizeof(WaitFacts) / 8> words_{};
+};
+
+}  // namespace detail
+}  // namespace latchkey
