@@ -340,7 +340,7 @@ TEST_F(Files, DamageIsRefusedAndUnchanged) {
   }
   const detail::RegionOffsets at(header);
   for (const auto& [from, to] :
-       {std::pair(at.control, at.seats), {at.seats, at.doorbells}, {at.slots, at.notes}}) {
+       {std::pair(at.control, at.members), {at.members, at.doorbells}, {at.slots, at.notes}}) {
     with_bytes_flipped(from, to);
     expect_refused_unchanged(EBADMSG, "out of range");
   }
@@ -496,7 +496,7 @@ TEST_F(Files, ManyCyclesLeaveNothing) {
   for (int cycle = 0; cycle < 100; ++cycle) {
     const SharedRegion region = create({.waiters = 1, .members = 2});
     for (int visit = 0; visit < 5; ++visit) expect_works(open());
-    EXPECT_EQ(names_in(folder).size(), 2U) << "a lifeline and a doorbell";
+    EXPECT_EQ(names_in(folder).size(), 2U) << "a death FIFO and a doorbell";
     expect_removes_all();
   }
 }
@@ -792,7 +792,7 @@ TEST_F(Files, AnAnonymousRegionStaysForAChildForkedAsTheOthersLeave) {
     std::optional region = SharedRegion::anonymous({.waiters = 8, .members = 4});
     const fs::path name = region->path();
     Child leaver([&] { Breakpoint::trace([&] { region.reset(); }); });
-    Child dead = idle_child();  // The leaver's search for members stops at its seat to ask the kernel.
+    Child dead = idle_child();  // The leaver's search for members stops at its slot to ask the kernel.
     Child forker([&] {
       stage->ping.latch.wait();
       Child heir([&] {
@@ -804,7 +804,7 @@ TEST_F(Files, AnAnonymousRegionStaysForAChildForkedAsTheOthersLeave) {
       stage->pong.latch.set();
       EXPECT_TRUE(heir.succeeds());
     });
-    region.reset();  // Frees the first seat for the heir.
+    region.reset();  // Frees the first slot for the heir.
     dead.kill();
     breakpoint.reach(leaver);
     stage->ping.latch.set();

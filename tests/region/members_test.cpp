@@ -42,7 +42,7 @@ void play_ping_pong(const SharedRegion& region, const Peer& peer) {
   }
 }
 
-// Whether its pulse shows it alive, with no question to the kernel.
+// Whether its alive flag shows it alive, with no question to the kernel.
 bool is_alive_without_asking(const Peer& peer) {
   return can([&] {
     forbid({SYS_fcntl});
@@ -92,7 +92,7 @@ TEST_F(Members, TwoHaveOnePidInDifferentNamespaces) {
   EXPECT_FALSE(old.alive());
 }
 
-TEST_F(Members, AStalePeerNeverStandsForItsSeatsNextMember) {
+TEST_F(Members, AStalePeerNeverStandsForItsSlotsNextMember) {
   const SharedRegion region = create({.members = 2});
   std::vector<Peer> dead;
   std::set<PeerId> ids{region.self().id()};
@@ -124,12 +124,12 @@ TEST_F(Members, AnyIdIsLegal) {
   EXPECT_EQ(region.self().pid(), ::getpid());
 }
 
-TEST_F(Members, AFullRegionRefusesUntilASeatIsFree) {
+TEST_F(Members, AFullRegionRefusesUntilASlotIsFree) {
   const SharedRegion region = create({.members = 2});
   Child child = idle_child();
   EXPECT_TRUE(refuses(ENOSPC, "room for 2 members", [&] { static_cast<void>(open()); }));
   child.kill();
-  const Peer left = open().self();  // It keeps the mapping, but not the seat.
+  const Peer left = open().self();  // It keeps the mapping, but not the slot.
   EXPECT_FALSE(left.alive());
   EXPECT_TRUE(open().self() != left);
 }
@@ -280,7 +280,7 @@ TEST_F(Members, AThreadsExitIsNoDeath) {
   const Peer self = region->self();
   EXPECT_TRUE(self.alive());
   for (int i = 0; i < 2; ++i) {
-    // The next thread to use the Region takes the pulse over.
+    // The next thread to use the Region takes the alive flag over.
     Thread([&] {
       static_cast<void>(region->self());
       EXPECT_TRUE(is_alive_without_asking(self));
@@ -404,7 +404,7 @@ TEST_F(Members, AChildLeavesItsParentsSetsAndGuardsAlone) {
   EXPECT_TRUE(is_readable(*set));
 }
 
-TEST_F(Members, AChildWithNoSeatSaysWhyAndHarmsNobody) {
+TEST_F(Members, AChildWithNoSlotSaysWhyAndHarmsNobody) {
   std::optional region = create({.members = 2});
   Child other = idle_child();
   const Peer peer = peer_of(*region, other.pid());

@@ -17,11 +17,11 @@ std::vector<WaiterInfo> waiters_in(const RegionMapping& mapping, IsAlive is_aliv
   std::vector<WaiterInfo> found;
   for_each_waiter(table, reinterpret_cast<std::uintptr_t>(mapping.data()),
                   [&](MemberId owner, WaiterInfo waiter) {
-                    const std::size_t number = seat_of(PeerId{owner});
-                    if (number >= mapping.seats().size()) return;
-                    const Seat& seat = mapping.seats()[number];
-                    const PeerId occupant = seat.occupant();
-                    waiter.process = seat.occupancy().pid_of(owner);
+                    const std::size_t number = member_index(PeerId{owner});
+                    if (number >= mapping.member_slots().size()) return;
+                    const MemberSlot& slot = mapping.member_slots()[number];
+                    const PeerId occupant = slot.occupant();
+                    waiter.process = slot.occupancy().pid_of(owner);
                     waiter.alive = member_of(occupant) == owner && is_alive(occupant);
                     found.push_back(std::move(waiter));
                   });
@@ -34,8 +34,9 @@ std::vector<WaiterInfo> waiters_in(const RegionMapping& mapping, IsAlive is_aliv
   const detail::Descriptor file = detail::open_region_file(path, O_RDONLY);
   if (!file) detail::refuse_region(ENOENT, path, "does not exist");
   const detail::RegionMapping mapping(file.get(), detail::read_header(file.get(), path), PROT_READ);
-  return detail::waiters_in(
-      mapping, [&](PeerId id) { return detail::is_seat_locked(file.get(), detail::seat_of(id)); });
+  return detail::waiters_in(mapping, [&](PeerId id) {
+    return detail::is_member_slot_locked(file.get(), detail::member_index(id));
+  });
 }
 
 }  // namespace latchkey

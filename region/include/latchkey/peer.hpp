@@ -29,14 +29,14 @@ class Peer {
 
   // One load for a living member. Once false it stays false. Safe in a signal handler.
   [[nodiscard]] bool alive() const noexcept {
-    if (seat_->pulse().reading() == healthy_) [[likely]] {
+    if (slot_->flag().reading() == healthy_) [[likely]] {
       return true;
     }
-    return look_closer();
+    return alive_slow();
   }
 
-  // Its PID in its own namespace, for messages. Zero before a new child has run, and once its seat is reused.
-  [[nodiscard]] pid_t pid() const noexcept { return seat_->occupancy().pid_of(detail::member_of(id_)); }
+  // Its PID in its own namespace, for messages. Zero before a new child has run, and once its slot is reused.
+  [[nodiscard]] pid_t pid() const noexcept { return slot_->occupancy().pid_of(detail::member_of(id_)); }
 
   // A source for a WaitSet or wait_any, ready once the member is not alive.
   [[nodiscard]] Exited exited() const;
@@ -50,23 +50,23 @@ class Peer {
 
   Peer(std::shared_ptr<detail::Membership> membership, PeerId peer) noexcept
       : membership_(std::move(membership)), id_(peer) {
-    if (const detail::Seat* seat = membership_->roster().seat(id_)) seat_ = seat;
-    healthy_ = seat_->healthy_reading(id_);
+    if (const detail::MemberSlot* slot = membership_->member_table().slot(id_)) slot_ = slot;
+    healthy_ = slot_->healthy_reading(id_);
   }
 
-  [[nodiscard, gnu::noinline]] bool look_closer() const noexcept {
-    return seat_->has_pulse(id_) || (membership_ && membership_->roster().is_alive(id_));
+  [[nodiscard, gnu::noinline]] bool alive_slow() const noexcept {
+    return slot_->is_flag_raised(id_) || (membership_ && membership_->member_table().is_alive(id_));
   }
 
-  static const detail::Seat* empty_seat() noexcept {
-    static constinit const detail::Seat kEmpty;
+  static const detail::MemberSlot* empty_slot() noexcept {
+    static constinit const detail::MemberSlot kEmpty;
     return &kEmpty;
   }
 
   std::shared_ptr<detail::Membership> membership_;
-  const detail::Seat* seat_ = empty_seat();
+  const detail::MemberSlot* slot_ = empty_slot();
   PeerId id_{};
-  std::uint64_t healthy_ = detail::Pulse::kNoReading;
+  std::uint64_t healthy_ = detail::AliveFlag::kNoReading;
 };
 
 class Peer::Exited final : public Waitable {
@@ -82,24 +82,26 @@ class Peer::Exited final : public Waitable {
     return is_member ? peer_.membership_->table() : detail::Runtime<Platform>::own_table();
   }
 
-  // Only a member looks again unasked.
+  // Without a death FIFO only a second look can see the exit, and only a member's waits make one.
   void arm(detail::Waiter<Platform>& waiter) override {
-    if (has_lifeline_ || waiter.table().shared() || !peer_.alive()) return;
+    if (has_fifo_ || waiter.table().shared() || !peer_.alive()) return;
     detail::refuse_region(ENOENT, peer_.membership_->folder().path(),
                           "has been removed, so only its members can wait for a member's exit");
   }
 
   [[nodiscard]] std::size_t lifelines() const noexcept override { return peer_.membership_ ? 1 : 0; }
   detail::Descriptor open_lifeline(std::size_t /*which*/) override {
-    detail::Descriptor lifeline = peer_.membership_->roster().open_lifeline(peer_.id_);
-    has_lifeline_ = static_cast<bool>(lifeline);
-    return lifeline;
+    detail::Descriptor fifo = peer_.membership_->member_table().open_death_fifo(peer_.id_);
+    has_fifo_ = static_cast<bool>(fifo);
+    return fifo;
   }
-  void hung_up(std::size_t /*which*/) noexcept override { peer_.membership_->roster().bury(peer_.id_); }
+  void hung_up(std::size_t /*which*/) noexcept override {
+    peer_.membership_->member_table().mark_dead(peer_.id_);
+  }
 
  private:
   Peer peer_;
-  bool has_lifeline_ = false;
+  bool has_fifo_ = false;
 };
 
 inline Peer::Exited Peer::exited() const { return Exited(*this); }
@@ -113,8 +115,8 @@ class MembershipChanged final : public Waitable {
  public:
   [[nodiscard]] bool ready() override {
     // peers() may have listed a member that was then killed before it could count its join.
-    return membership_->joins() != joins_ || membership_->roster().listed_generations() > generations_ ||
-           membership_->has_left() ||
+    return membership_->joins() != joins_ ||
+           membership_->member_table().listed_generations() > generations_ || membership_->has_left() ||
            std::ranges::any_of(others_, [](const Peer& peer) { return !peer.alive(); });
   }
   [[nodiscard]] detail::WaitSubject subject() const noexcept override { return {WaitKind::membership}; }
@@ -123,9 +125,11 @@ class MembershipChanged final : public Waitable {
 
   [[nodiscard]] std::size_t lifelines() const noexcept override { return others_.size(); }
   detail::Descriptor open_lifeline(std::size_t which) override {
-    return membership_->roster().open_lifeline(others_[which].id());
+    return membership_->member_table().open_death_fifo(others_[which].id());
   }
-  void hung_up(std::size_t which) noexcept override { membership_->roster().bury(others_[which].id()); }
+  void hung_up(std::size_t which) noexcept override {
+    membership_->member_table().mark_dead(others_[which].id());
+  }
 
  private:
   template <class T>
@@ -133,7 +137,7 @@ class MembershipChanged final : public Waitable {
 
   explicit MembershipChanged(std::shared_ptr<detail::Membership> membership)
       : membership_(std::move(membership)), joins_(membership_->joins()) {
-    const detail::Roster::Listing listing = membership_->roster().list();
+    const detail::MemberTable::Listing listing = membership_->member_table().list();
     generations_ = listing.generations;
     for (const PeerId id : listing.living) {
       if (id != membership_->self()) others_.push_back(Peer(membership_, id));

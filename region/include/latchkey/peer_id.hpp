@@ -1,3 +1,4 @@
+// PeerId: a member's name, as plain data.
 #pragma once
 
 #include <latchkey/detail/os/supported.hpp>

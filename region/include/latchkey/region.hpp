@@ -155,7 +155,7 @@ class Region {
   // The living members, this one too.
   [[nodiscard]] std::vector<Peer> peers() const {
     std::vector<Peer> all;
-    for (const PeerId id : membership_->roster().list().living) all.push_back(peer(id));
+    for (const PeerId id : membership_->member_table().list().living) all.push_back(peer(id));
     return all;
   }
 

@@ -1,5 +1,5 @@
-// An anonymous Region is an ordinary one with a random name. Its last member removes it; if that member is
-// killed, the next process to make one does.
+// Creating and removing anonymous Regions, which are ordinary ones with a random name. The last member
+// removes its Region. If that member is killed, a later creator does.
 #pragma once
 
 #include <latchkey/detail/region/region_file.hpp>
@@ -9,13 +9,14 @@ namespace latchkey::detail {
 inline const char* const kAnonymousHome = "/dev/shm/";
 inline constexpr std::string_view kAnonymousPrefix = "latchkey-anonymous-";
 
-// A creator holds the folder's lock until it has a seat, and a child has its seat before it is forked.
+// A Region in use is never taken for deserted: its creator holds the folder's lock until it is a member, and
+// a child is a member before it is forked.
 inline void remove_if_deserted(const std::string& path) {
   RegionFolder folder(path);
   FolderLock lock(folder);
   if (!lock.try_take()) return;
   const Descriptor file = folder.open_file();
-  if (file ? is_any_seat_locked(file.get()) : errno != ENOENT) return;
+  if (file ? has_living_member(file.get()) : errno != ENOENT) return;
   folder.remove_file();
   folder.remove_folder();
 }
@@ -27,7 +28,7 @@ inline std::shared_ptr<Membership> create_anonymous(const RegionRequest& request
     std::string_view name = entry;
     if (!name.starts_with(kAnonymousPrefix) || !name.ends_with(RegionFolder::kSuffix)) continue;
     name.remove_suffix(RegionFolder::kSuffix.size());
-    // Clean-ups are done as far as they can be: what is left is found again by the next creator.
+    // A failure is ignored, since the next creator will try again.
     attempt([name] { remove_if_deserted(std::string(kAnonymousHome).append(name)); });
   }
   const std::string path =
@@ -39,10 +40,10 @@ inline std::shared_ptr<Membership> create_anonymous(const RegionRequest& request
 inline void remove_if_last(const Membership& membership) noexcept {
   attempt([&] {
     if (membership.self() == PeerId{}) return;
-    // A member may fork into a seat that the search has passed, and then leave.
+    // A member may fork into a slot that the search has passed, and then leave.
     for (std::optional<std::uint64_t> joins; joins != membership.joins();) {
       joins = membership.joins();
-      if (!membership.roster().list().living.empty()) return;
+      if (!membership.member_table().list().living.empty()) return;
     }
     membership.folder().remove_file();
     membership.folder().remove_folder();

@@ -1,3 +1,4 @@
+// Turns an exception into a value.
 #pragma once
 
 #include <latchkey/detail/os/supported.hpp>

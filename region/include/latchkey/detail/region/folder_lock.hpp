@@ -1,4 +1,5 @@
-// The lock on a Region's folder, which keeps its creators and removers apart. It ends with its holder.
+// The lock on a Region's folder, which keeps its creators and removers apart. The kernel frees it when
+// its holder dies.
 #pragma once
 
 #include <latchkey/detail/region/forks.hpp>
@@ -11,24 +12,24 @@ namespace latchkey::detail {
 class FolderLock final : private ForkWatcher {
  public:
   explicit FolderLock(RegionFolder& folder) : folder_(folder) {
-    const auto no_fork = forks_.hold_off();
+    const auto no_fork = forks_.block_forks();
     forks_.add(*this);
   }
   FolderLock(const FolderLock&) = delete;
   FolderLock& operator=(const FolderLock&) = delete;
 
   ~FolderLock() {
-    const auto no_fork = forks_.hold_off();
+    const auto no_fork = forks_.block_forks();
     if (locked_) ::flock(folder_.descriptor(), LOCK_UN);
     forks_.remove(*this);
   }
 
-  // Each opens the folder and locks it.
+  // The next three open the folder and lock it.
 
-  // Returns false if there is none, or if another has the lock.
+  // Returns false if there is no folder, or if another process has the lock.
   [[nodiscard]] bool try_take() { return open() && try_lock() && !folder_.is_removed(); }
 
-  // Returns false if there is none.
+  // Returns false if there is no folder.
   [[nodiscard]] bool take() {
     const Deadline deadline = deadline_in<Platform>(10 * kSecond);
     while (open()) {
@@ -50,7 +51,7 @@ class FolderLock final : private ForkWatcher {
 
  private:
   bool open() {
-    const auto no_fork = forks_.hold_off();
+    const auto no_fork = forks_.block_forks();
     locked_ = false;
     return folder_.try_open();
   }
@@ -62,7 +63,7 @@ class FolderLock final : private ForkWatcher {
     return locked_;
   }
 
-  // With the descriptor, the child would keep the lock after its parent's death.
+  // If the child kept the descriptor, it would keep the lock after its parent's death.
   bool after_fork_in_child() noexcept override {
     folder_.close();
     return false;

@@ -1,5 +1,5 @@
-// The child of a fork shares its parent's locks on files and its ends of FIFOs, and would keep a dead parent
-// looking alive. Whatever holds such a descriptor watches for forks.
+// Fork handlers for the objects that hold a Region's descriptors. A child shares its parent's file locks and
+// FIFO ends, so unless it closes them it keeps a dead parent looking alive.
 #pragma once
 
 #include <latchkey/detail/os/errors.hpp>
@@ -15,7 +15,8 @@ class ForkWatcher {
  public:
   virtual void before_fork() noexcept {}
   virtual void after_fork_in_parent() noexcept {}
-  // Returns whether it goes on watching. One on the stack of a thread that was left behind must not.
+  // Returns whether to stay on the list. A watcher on another thread's stack must not, since the child does
+  // not have that thread.
   virtual bool after_fork_in_child() noexcept = 0;
 
  protected:
@@ -35,8 +36,8 @@ class Forks {
   }
 
   // No fork happens while the result is held. add() and remove() need it.
-  [[nodiscard]] std::unique_lock<std::mutex> hold_off() { return std::unique_lock(mutex_); }
-  [[nodiscard]] std::unique_lock<std::mutex> try_hold_off() { return {mutex_, std::try_to_lock}; }
+  [[nodiscard]] std::unique_lock<std::mutex> block_forks() { return std::unique_lock(mutex_); }
+  [[nodiscard]] std::unique_lock<std::mutex> try_block_forks() { return {mutex_, std::try_to_lock}; }
 
   void add(ForkWatcher& watcher) noexcept { watcher.next_ = std::exchange(first_, &watcher); }
   void remove(const ForkWatcher& watcher) noexcept {

@@ -1,3 +1,4 @@
+// The count of a Region's joins, which membership_changed() waits for.
 #pragma once
 
 #include <latchkey/detail/queue/waiter.hpp>

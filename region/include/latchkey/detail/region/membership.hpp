@@ -1,10 +1,10 @@
-// Membership: one process's place in one Region. Peers and doorbells share it with the Region, so it stays
-// mapped for as long as they need.
+// Membership: one process's handle on one Region. The Region object, its Peers and its doorbells share it,
+// so the file stays mapped for as long as any of them needs it.
 #pragma once
 
 #include <latchkey/detail/queue/waiter.hpp>
 #include <latchkey/detail/region/doorbells.hpp>
-#include <latchkey/detail/region/roster.hpp>
+#include <latchkey/detail/region/member_table.hpp>
 
 #include <exception>
 
@@ -19,7 +19,7 @@ class Membership final : public Members, public std::enable_shared_from_this<Mem
       : list_(list),
         folder_(std::move(folder)),
         mapping_(file.get(), header, PROT_READ | PROT_WRITE),
-        roster_(mapping_, *folder_, std::move(file)) {
+        member_table_(mapping_, *folder_, std::move(file)) {
     mapping_.describe(table_);
     table_.members = this;
     Process::get().regions().add(table_);
@@ -28,37 +28,37 @@ class Membership final : public Members, public std::enable_shared_from_this<Mem
   Membership& operator=(const Membership&) = delete;
   ~Membership() { Process::existing()->regions().remove(table_); }
 
-  // That of the module which opened the Region. Another module may close it.
+  // The list of the module that opened the Region, which may not be the module that closes it.
   [[nodiscard]] OpenRegions& list() const noexcept { return list_; }
   [[nodiscard]] const RegionFolder& folder() const noexcept { return *folder_; }
   [[nodiscard]] const RegionMapping& mapping() const noexcept { return mapping_; }
-  [[nodiscard]] const Roster& roster() const noexcept { return roster_; }
+  [[nodiscard]] const MemberTable& member_table() const noexcept { return member_table_; }
   [[nodiscard]] Table<Platform>& table() noexcept { return table_; }
-  [[nodiscard]] PeerId self() const noexcept { return ticket_.id; }
+  [[nodiscard]] PeerId self() const noexcept { return handle_.id; }
   [[nodiscard]] bool has_left() const noexcept { return left_.load(std::memory_order_relaxed); }
 
-  // Makes this process the ticket's member. In the child of a fork that closes the parent's descriptors.
-  void adopt(Ticket ticket, std::exception_ptr refusal = nullptr) noexcept {
-    ticket_ = std::move(ticket);
+  // Makes this process the handle's member. In the child of a fork, this closes the parent's descriptors.
+  void adopt(MemberHandle handle, std::exception_ptr refusal = nullptr) noexcept {
+    handle_ = std::move(handle);
     refusal_ = std::move(refusal);
     table_.self = member_of(self());
-    Seat* seat = roster_.seat(self());
-    pulsing_seat_ = seat != nullptr && seat->settle_in() ? seat : nullptr;
-    keep_pulse();
+    MemberSlot* slot = member_table_.slot(self());
+    own_slot_ = slot != nullptr && slot->initialize() ? slot : nullptr;
+    keep_flag_raised();
   }
 
   void leave() noexcept {
     table_.self = 0;  // Only a living member may take a queue's lock.
     left_.store(true, std::memory_order_relaxed);
-    roster_.resign(ticket_);
+    member_table_.leave(handle_);
   }
 
-  // Follows leave(). Returns false while another thread holds the pulse.
-  [[nodiscard]] bool try_free_seat() noexcept {
-    if (pulsing_seat_ != nullptr && !pulsing_seat_->try_stop_pulse()) return false;
+  // Follows leave(). Returns false while another thread holds the alive flag.
+  [[nodiscard]] bool try_free_slot() noexcept {
+    if (own_slot_ != nullptr && !own_slot_->try_lower_flag()) return false;
     // Closing alone would leave the lock with a child that has been spawned and has yet to exec.
-    if (ticket_.file) unlock_seat(ticket_.file.get(), seat_of(self()));
-    ticket_.file = {};
+    if (handle_.file) unlock_member_slot(handle_.file.get(), member_index(self()));
+    handle_.file = {};
     return true;
   }
 
@@ -66,20 +66,20 @@ class Membership final : public Members, public std::enable_shared_from_this<Mem
   void announce_join() const noexcept { mapping_.control().joins.announce(table_); }
 
   bool seems_alive(MemberId member) noexcept override {
-    const Seat* seat = roster_.seat(PeerId{member});
-    return seat != nullptr && (seat->has_pulse(member) || is_alive(member));
+    const MemberSlot* slot = member_table_.slot(PeerId{member});
+    return slot != nullptr && (slot->is_flag_raised(member) || is_alive(member));
   }
 
   bool is_alive(MemberId member) noexcept override {
-    const Seat* seat = roster_.seat(PeerId{member});
-    const PeerId id = seat != nullptr ? seat->occupant() : PeerId{};
-    return member_of(id) == member && roster_.is_alive(id);
+    const MemberSlot* slot = member_table_.slot(PeerId{member});
+    const PeerId id = slot != nullptr ? slot->occupant() : PeerId{};
+    return member_of(id) == member && member_table_.is_alive(id);
   }
 
   void require_membership() override {
     if (refusal_) std::rethrow_exception(refusal_);
     if (has_left()) misuse("a wait on a Region that has been closed");
-    keep_pulse();
+    keep_flag_raised();
   }
 
   std::unique_ptr<Doorbell> borrow_doorbell() override {
@@ -89,20 +89,20 @@ class Membership final : public Members, public std::enable_shared_from_this<Mem
   void ring(std::uint32_t doorbell) noexcept override { doorbells_.ring(doorbell); }
 
  private:
-  // When the pulse's holder has exited, the next thread to come by takes over.
-  void keep_pulse() noexcept {
-    if (pulsing_seat_ != nullptr && !pulsing_seat_->has_pulse(self())) pulsing_seat_->start_pulse(self());
+  // When the alive flag's holder has exited, the next thread to come by takes over.
+  void keep_flag_raised() noexcept {
+    if (own_slot_ != nullptr && !own_slot_->is_flag_raised(self())) own_slot_->raise_flag(self());
   }
 
   OpenRegions& list_;
   std::shared_ptr<RegionFolder> folder_;
   RegionMapping mapping_;
-  Roster roster_;
+  MemberTable member_table_;
   Doorbells doorbells_{mapping_, *folder_};
   Table<Platform> table_;
-  Ticket ticket_;
-  Seat* pulsing_seat_ = nullptr;  // Its own, if it has one and the system allows a pulse.
-  std::exception_ptr refusal_;    // Why the child of a fork got no seat.
+  MemberHandle handle_;
+  MemberSlot* own_slot_ = nullptr;  // Null if it is no member, or robust mutexes do not work.
+  std::exception_ptr refusal_;      // Why the child of a fork got no slot.
   std::atomic<bool> left_{false};
 };
 

@@ -1,11 +1,11 @@
 // The Regions that this module has open, and what a fork does with them.
 //
-// The child becomes a new member of each. Its seat is taken before the fork, so it is a member by the time
+// The child becomes a new member of each. Its slot is taken before the fork, so it is a member by the time
 // fork returns in the parent. Each side then closes the other's descriptors, so neither keeps the other
 // looking alive.
 //
-// A Region that is closed while another thread holds its pulse stays here, mapped and with its seat taken.
-// Each open, close and fork looks whether it can go, and so does the module's end.
+// A Region that is closed while another thread holds its alive flag stays here, mapped and with its slot
+// taken. Each open, close and fork tries again to free it, and so does the module's unloading.
 #pragma once
 
 #include <latchkey/detail/region/attempt.hpp>
@@ -21,13 +21,13 @@ class OpenRegions final : private ForkWatcher {
     union Immortal {
       constexpr Immortal() : value() {}
       ~Immortal() {
-        if (const auto no_fork = Forks::of_this_module().try_hold_off()) value.let_go_of_closed();
+        if (const auto no_fork = Forks::of_this_module().try_block_forks()) value.free_closed();
       }
       OpenRegions value;
     };
     static constinit Immortal immortal;
     Forks& forks = Forks::of_this_module();
-    const auto no_fork = forks.hold_off();
+    const auto no_fork = forks.block_forks();
     if (immortal.value.forks_ == nullptr) {
       immortal.value.forks_ = &forks;
       forks.add(immortal.value);
@@ -38,42 +38,42 @@ class OpenRegions final : private ForkWatcher {
   // `open_again` opens the Region's file once more.
   template <std::invocable Open>
   void join(const std::shared_ptr<Membership>& membership, Open open_again) {
-    const auto no_fork = forks_->hold_off();
-    let_go_of_closed();
+    const auto no_fork = forks_->block_forks();
+    free_closed();
     if (entries_.size() == entries_.capacity()) entries_.reserve(2 * entries_.size() + 1);
-    membership->adopt(membership->roster().take_seat(open_again()));
+    membership->adopt(membership->member_table().take_slot(open_again()));
     entries_.push_back({membership});
     membership->announce_join();
   }
 
   void leave(Membership& membership) noexcept {
-    const auto no_fork = forks_->hold_off();
+    const auto no_fork = forks_->block_forks();
     membership.leave();
-    let_go_of_closed();
+    free_closed();
   }
 
  private:
   struct Entry {
     std::shared_ptr<Membership> membership;
     // The rest is set only during a fork.
-    Ticket child{};
+    MemberHandle child{};
     std::exception_ptr refusal{};
   };
 
-  void let_go_of_closed() noexcept {
+  void free_closed() noexcept {
     std::erase_if(entries_, [](const Entry& entry) {
-      return entry.membership->has_left() && entry.membership->try_free_seat();
+      return entry.membership->has_left() && entry.membership->try_free_slot();
     });
     if (entries_.empty()) entries_ = std::vector<Entry>();  // No destructor frees its memory.
   }
 
   void before_fork() noexcept override {
-    let_go_of_closed();
+    free_closed();
     for (Entry& entry : entries_) {
       const Membership& parent = *entry.membership;
       if (parent.has_left()) continue;
       entry.refusal = attempt([&] {
-        entry.child = parent.roster().take_seat(parent.folder().open_file());
+        entry.child = parent.member_table().take_slot(parent.folder().open_file());
         parent.announce_join();
       });
     }
@@ -87,7 +87,7 @@ class OpenRegions final : private ForkWatcher {
     for (Entry& entry : entries_) {
       entry.membership->adopt(std::exchange(entry.child, {}), std::exchange(entry.refusal, nullptr));
     }
-    let_go_of_closed();
+    free_closed();
     return true;
   }
 

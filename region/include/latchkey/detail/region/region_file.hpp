@@ -39,7 +39,7 @@ inline void reserve_pages(int file, std::size_t size, const std::string& path) {
 // The kernel forgets locks at a reboot, and the file's pages may each be of a different age.
 inline bool outlived_reboot(int file, const RegionHeader& header) {
   const BootId boot = current_boot();
-  return header.boot != BootId{} && boot != BootId{} && header.boot != boot && !is_any_seat_locked(file);
+  return header.boot != BootId{} && boot != BootId{} && header.boot != boot && !has_living_member(file);
 }
 
 // Whether a creator may put a new Region in this file's place.
@@ -73,12 +73,12 @@ inline RegionHeader require_usable(int file, const std::string& path, DataType t
   return header;
 }
 
-// Null if a removal came in between.
+// Returns null if the Region was removed meanwhile.
 inline std::shared_ptr<Membership> join_existing(Descriptor file, const std::string& path, DataType type,
                                                  std::size_t least_extra = 0) {
   const RegionHeader header = require_usable(file.get(), path, type, least_extra);
   const struct stat status = status_of(file.get());
-  if (status.st_blocks * 512 < status.st_size && !is_any_seat_locked(file.get())) {  // A sparse copy.
+  if (status.st_blocks * 512 < status.st_size && !has_living_member(file.get())) {  // A sparse copy.
     reserve_pages(file.get(), RegionOffsets(header).end, path);
   }
   const auto folder = std::make_shared<RegionFolder>(path);
@@ -93,8 +93,8 @@ inline std::shared_ptr<Membership> join_existing(Descriptor file, const std::str
   const std::exception_ptr failure = attempt([&] {
     if (made && !has_lost_name(status, path)) folder->match(status);
     folder->require_owner(status.st_uid);
-    membership->roster().bury_ghosts();
-    membership->roster().require_members_folder();
+    membership->member_table().mark_dead_if_copy();
+    membership->member_table().require_members_folder();
     membership->list().join(membership, [&] { return folder->open_file(); });
   });
   if (!failure) return membership;
@@ -166,7 +166,7 @@ enum class IfExists : std::uint8_t { refuse, open };
 inline std::shared_ptr<Membership> use_existing(Descriptor file, const std::string& path,
                                                 const RegionRequest& request, IfExists if_exists) {
   if (if_exists == IfExists::refuse) refuse_region(EEXIST, path, "exists already");
-  // In a shared folder, anyone could have put it there first.
+  // In a shared directory, another user may have put the file there first.
   const struct stat status = status_of(file.get());
   if (status.st_uid != ::geteuid() && (status.st_mode & 0666 & ~request.mode) != 0) {
     refuse_region(EPERM, path, "belongs to another user, and admits more than the mode asked for");
@@ -201,7 +201,7 @@ inline std::shared_ptr<Membership> create_region(const std::string& path, const 
   }
 }
 
-// With no folder beside it, only its own first bytes can show that a file is ours to delete.
+// A file with no folder beside it is deleted only if it begins like a Region.
 inline void remove_lone_file(int file, const std::string& path) {
   std::array<char, kRegionMagic.size()> magic{};
   const auto size = checked(::pread(file, magic.data(), magic.size(), 0), "cannot read a region's header");
@@ -219,7 +219,7 @@ inline bool remove_region(const std::string& path) {
   if (!lock.take()) {
     if (!file) return false;
     remove_lone_file(file.get(), path);
-    if (!lock.take()) return true;  // Or else an opener has just made one.
+    if (!lock.take()) return true;  // Otherwise an opener has just made a folder.
   }
   folder.remove_file();
   folder.remove_folder();

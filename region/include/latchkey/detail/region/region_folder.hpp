@@ -16,7 +16,7 @@ namespace latchkey::detail {
 // A FIFO's name. Making one is safe in a signal handler.
 class FifoName {
  public:
-  enum class Kind : char { doorbell = 'b', lifeline = 'm' };
+  enum class Kind : char { doorbell = 'b', death_fifo = 'm' };
 
   FifoName(std::uint64_t instance, Kind kind, std::uint64_t number) noexcept {
     char* end = std::to_chars(text_.data(), text_.data() + 16, instance, 16).ptr;
@@ -55,7 +55,7 @@ class RegionFolder {
  public:
   static constexpr std::string_view kSuffix = ".latchkey";
   static constexpr const char* kUnfinished = "unfinished";
-  // No planted link, FIFO or terminal can lead an open astray.
+  // With these flags an open follows no link, does not block on a FIFO and acquires no terminal.
   static constexpr int kSafely = O_NOFOLLOW | O_NONBLOCK | O_NOCTTY;
 
   explicit RegionFolder(const std::filesystem::path& path) : path_(path.string()) {
@@ -68,14 +68,14 @@ class RegionFolder {
 
   [[nodiscard]] int descriptor() const noexcept { return fd_.get(); }
 
-  // Returns false if another came first.
+  // Returns false if the folder exists already.
   [[nodiscard]] bool make(mode_t mode) const {
     if (::mkdir(folder_path().c_str(), mode_for(mode)) == 0) return true;
     if (errno != EEXIST) refuse_region(errno, path_, "cannot have its folder made");
     return false;
   }
 
-  // Returns false if there is none.
+  // Returns false if there is no folder.
   bool try_open() {
     fd_ = Descriptor::open(AT_FDCWD, folder_path().c_str(), O_RDONLY | O_DIRECTORY | kSafely);
     if (fd_) let_owner_in();
@@ -87,7 +87,7 @@ class RegionFolder {
 
   void close() noexcept { fd_ = {}; }
 
-  // If so, its name leads to another folder or to none, and the caller starts again.
+  // Whether the open folder has been deleted. If so, the caller must look its name up again.
   [[nodiscard]] bool is_removed() const {
     if (status_of(fd_.get()).st_nlink != 0) return false;
     constexpr std::uint64_t kMountRoot = 0x2000;  // STATX_ATTR_MOUNT_ROOT, since Linux 5.8.
@@ -97,7 +97,7 @@ class RegionFolder {
     refuse_region(ESTALE, path_, "has been removed, but its folder is still mounted here");
   }
 
-  // In a shared place, anyone could have made it first.
+  // In a shared directory, another user may have made the folder first.
   void require_owner(uid_t owner) const {
     const uid_t found = status_of(fd_.get()).st_uid;
     if (found == owner || found == ::geteuid() || found == 0) return;
@@ -217,7 +217,7 @@ class RegionFolder {
     errno = EEXIST;  // The folder's owner may have put something else in its place.
     if (!S_ISFIFO(opened.st_mode) || opened.st_nlink > 1 || ::fchmod(fifo, folder.st_mode & 0666) != 0)
       return false;
-    // Anyone else is refused, and has got in by a mode that admits the owner too.
+    // Only root may give the FIFO away. Any other user got in by a mode that admits the owner too.
     return folder.st_uid == ::geteuid() || ::fchown(fifo, folder.st_uid, static_cast<gid_t>(-1)) == 0 ||
            errno == EPERM || errno == EINVAL;
   }

@@ -2,7 +2,7 @@
 #pragma once
 
 #include <latchkey/detail/region/joins.hpp>
-#include <latchkey/detail/region/seat.hpp>
+#include <latchkey/detail/region/member_slot.hpp>
 #include <latchkey/detail/runtime/region_registry.hpp>
 
 #include <sys/mman.h>
@@ -74,15 +74,15 @@ struct RegionHeader {
 struct RegionControl {
   TableHeader<Platform> table;
   std::atomic<PeerId> creator{};
-  std::atomic<std::uint32_t> next_seat{0};  // Seats are taken in turn, so that each is used again rarely.
+  std::atomic<std::uint32_t> next_member{0};  // Slots are taken in turn, so that each is reused rarely.
   Joins<Platform> joins;
 };
 
 // Where each part begins.
 struct RegionOffsets {
   explicit RegionOffsets(const RegionHeader& header) noexcept
-      : seats(after(control, sizeof(RegionControl))),
-        doorbells(after(seats, header.members * sizeof(Seat))),
+      : members(after(control, sizeof(RegionControl))),
+        doorbells(after(members, header.members * sizeof(MemberSlot))),
         slots(after(doorbells, header.waiters * sizeof(MemberId))),
         notes(after(slots, header.waiters * sizeof(Slot<Platform>))),
         data(after(notes, header.waiters * sizeof(WaitNote<Platform>), kPage)),
@@ -96,12 +96,12 @@ struct RegionOffsets {
   }
 
   std::size_t control = after(0, sizeof(RegionHeader));
-  std::size_t seats, doorbells, slots, notes, data, extra, end;
+  std::size_t members, doorbells, slots, notes, data, extra, end;
 };
 
 // A change to any of these needs a new kRegionFormat.
 static_assert(kRegionFormat == 1 && sizeof(RegionHeader) == 120 && sizeof(RegionControl) == 128 &&
-              sizeof(Seat) == 128 && sizeof(Slot<Platform>) == 64 && sizeof(WaitNote<Platform>) == 128);
+              sizeof(MemberSlot) == 128 && sizeof(Slot<Platform>) == 64 && sizeof(WaitNote<Platform>) == 128);
 static_assert(Joins<Platform>::kId == RegionOffsets::after(0, sizeof(RegionHeader)));
 
 [[noreturn]] inline void refuse_region(int code, const std::string& path, std::string_view why) {
@@ -161,7 +161,9 @@ class RegionMapping {
   [[nodiscard]] const RegionOffsets& offsets() const noexcept { return at_; }
   [[nodiscard]] std::byte* base() const noexcept { return base_; }
   [[nodiscard]] RegionControl& control() const noexcept { return array<RegionControl>(at_.control, 1)[0]; }
-  [[nodiscard]] std::span<Seat> seats() const noexcept { return array<Seat>(at_.seats, header_.members); }
+  [[nodiscard]] std::span<MemberSlot> member_slots() const noexcept {
+    return array<MemberSlot>(at_.members, header_.members);
+  }
   [[nodiscard]] std::byte* data() const noexcept { return base_ + at_.data; }
   [[nodiscard]] std::span<std::byte> extra() const noexcept {
     return array<std::byte>(at_.extra, header_.extra_size);
@@ -180,11 +182,11 @@ class RegionMapping {
     table.size = at_.end;
   }
 
-  // What changes cannot have a checksum, but much of it can be out of range. This holds at every moment.
+  // Checks the ranges in the tables, which change and so have no checksum. Members may be running meanwhile.
   [[nodiscard]] bool plausible() const noexcept {
-    for (std::size_t number = 0; number < seats().size(); ++number) {
-      const PeerId id = seats()[number].occupancy().last();
-      if (id != PeerId{} && seat_of(id) != number) return false;
+    for (std::size_t number = 0; number < member_slots().size(); ++number) {
+      const PeerId id = member_slots()[number].occupancy().last();
+      if (id != PeerId{} && member_index(id) != number) return false;
     }
     const auto in_range = [this](const Slot<Platform>& slot) {
       const std::uint64_t place = slot.place.load(std::memory_order_relaxed) & ~kVisiting;
