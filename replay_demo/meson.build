@@ -1,7 +1,7 @@
 demo_deps = [latchkey_dep]
 foreach name : [
+  'CLI11',
   'absl_cleanup',
-  'absl_flags',
   'absl_hash',
   'absl_status',
   'absl_statusor',
@@ -26,7 +26,7 @@ if host_machine.cpu_family() == 'x86_64'
 endif
 
 # The headers take longer to compile than any one file here, but in a large unit GCC stops inlining.
-demo_unity = get_option('demo_unity') ? ['unity=on', 'unity_size=9'] : []
+demo_unity = get_option('demo_unity') ? ['unity=on', 'unity_size=10'] : []
 
 # All but the command line, so that tests and fuzzers can link it.
 demo_lib = static_library(
@@ -35,6 +35,7 @@ demo_lib = static_library(
     'insert/client.cpp',
     'insert/primary.cpp',
     'insert/record.cpp',
+    'os/limits.cpp',
     'os/worker.cpp',
     'standby/follower.cpp',
     'standby/page_table.cpp',
@@ -44,7 +45,9 @@ demo_lib = static_library(
     'standby/senders.cpp',
     'standby/subscriber.cpp',
     'standby/supervisor.cpp',
+    'wal/bounds.cpp',
     'wal/discovery.cpp',
+    'wal/folder.cpp',
     'wal/log.cpp',
     'wal/reader.cpp',
     'wal/record.cpp',
@@ -58,12 +61,14 @@ demo_dep = declare_dependency(link_with: demo_lib, include_directories: '.', dep
 replay_demo = executable(
   'replay_demo',
   files(
+    'command.cpp',
     'insert/generate.cpp',
     'insert/run.cpp',
     'main.cpp',
     'standby/replay.cpp',
     'standby/report.cpp',
   ),
+  cpp_args: '-DLATCHKEY_VERSION="@0@"'.format(meson.project_version()),
   dependencies: demo_dep,
   override_options: demo_unity,
 )

@@ -4,7 +4,7 @@
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 
 build_packages=(g++ meson ninja-build pkgconf)
-demo_packages=(libabsl-dev liburcu-dev libisal-dev nlohmann-json3-dev)
+demo_packages=(libabsl-dev libcli11-dev liburcu-dev libisal-dev nlohmann-json3-dev)
 
 die() {
   printf '%s: %s\n' "${0##*/}" "$*" >&2

@@ -2,6 +2,8 @@
 
 #include <unistd.h>
 
+#include <tuple>
+
 #include "absl/strings/str_cat.h"
 #include "os/fd.hpp"
 
@@ -34,8 +36,8 @@ class Session {
   bool wait_until_due(std::uint64_t number) {
     if (workload_.rate > 0) {
       const std::chrono::duration<double> offset(static_cast<double>(number) / workload_.rate);
-      shared_.gate.wait_until(shared_.began + offset,
-                              2);  // It never reaches 2, so this sleeps unless closed.
+      // The gate never reaches 2, so this sleeps unless it is closed.
+      std::ignore = shared_.gate.wait_until(shared_.began + offset, 2);
     }
     return !shared_.gate.closed();
   }

@@ -16,9 +16,9 @@ using Clock = std::chrono::steady_clock;
 inline constexpr unsigned kMaxClients = 500;
 
 struct Workload {
-  std::uint64_t records = 0;  // Of all clients together.
+  std::uint64_t records = 1'000'000;  // Of all clients together.
   unsigned clients = 1;
-  std::uint32_t size = 0;
+  std::uint32_t size = 1;
   std::uint32_t pages = 0;  // 0 for logical messages.
   std::uint32_t segment_size = wal::kDefaultSegmentSize;
   PageInit page_init = PageInit::kLockFree;

@@ -7,6 +7,7 @@
 
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_cat.h"
+#include "os/limits.hpp"
 #include "status.hpp"
 
 namespace demo::insert {

@@ -6,14 +6,12 @@
 #include <nlohmann/json.hpp>
 
 #include "absl/cleanup/cleanup.h"
-#include "absl/flags/flag.h"
+#include "command.hpp"
 #include "insert/generate.hpp"
 #include "insert/histogram.hpp"
 #include "os/interrupt.hpp"
-#include "standby/replay.hpp"
+#include "standby/report.hpp"
 #include "status.hpp"
-
-ABSL_FLAG(double, rate, 0, "Records a second, by all clients together (default: no limit)");
 
 namespace demo {
 namespace {
@@ -71,13 +69,13 @@ absl::StatusOr<Outcome> run_pipeline(const std::filesystem::path& dir, const ins
   return outcome;
 }
 
-void print(const Outcome& outcome) {
+void print(const wal::Log& log, const Outcome& outcome, bool as_json) {
   const bool timed = outcome.latency.count() > 0;
   const auto microseconds = [&](unsigned percent) {
     return static_cast<double>(outcome.latency.percentile(percent)) / 1e3;
   };
-  if (absl::GetFlag(FLAGS_json)) {
-    nlohmann::ordered_json json = report_json(outcome.standby);
+  if (as_json) {
+    nlohmann::ordered_json json = report_json(log, outcome.standby);
     json["primary"] = report_json(outcome.primary);
     json["records_per_second"] =
         static_cast<double>(outcome.standby.replay.tally.records) / outcome.standby.seconds;
@@ -86,43 +84,31 @@ void print(const Outcome& outcome) {
     std::cout << json << '\n';
     return;
   }
-  std::cout << report_table(outcome.standby) << throughput_table(outcome.primary);
+  std::cout << report_table(log, outcome.standby) << throughput_table(outcome.primary);
   if (!timed) return;
   std::cout << absl::StrFormat("commit to subscriber\n%-20s %12.1f µs\n%-20s %12.1f µs\n", "  median",
                                microseconds(50), "  99th percentile", microseconds(99));
 }
 
-absl::Status run(const std::filesystem::path& dir) {
-  absl::StatusOr<insert::Workload> workload = workload_from_flags();
-  RETURN_IF_ERROR(workload.status());
-  absl::StatusOr<standby::Options> options = standby_options();
-  RETURN_IF_ERROR(options.status());
-  if (options->physical + options->logical == 0) {  // Then there would be nothing to time.
-    options->logical = 1;
-    options->max_senders = std::max(options->max_senders, 1U);
-  }
-  workload->live = true;
-  workload->size = std::max<std::uint32_t>(workload->size, sizeof(Clock::rep));
-  workload->processes = options->processes;
-  workload->rate = absl::GetFlag(FLAGS_rate);
-  RETURN_IF_ERROR(
-      require(workload->rate >= 0, "--rate must be a number of records a second, or 0 for no limit"));
-
-  const absl::StatusOr<Outcome> outcome = run_pipeline(dir, *workload, *options);
-  RETURN_IF_ERROR(outcome.status());
-  print(*outcome);
-  return absl::OkStatus();
-}
-
 }  // namespace
 
-Command run_command() {
-  std::vector<std::string_view> flags = generate_command().flags;
-  std::erase(flags, "json");
-  flags.emplace_back("rate=N");
-  std::ranges::copy(replay_command().flags, std::back_inserter(flags));
-  return {"run", "Does both at once, live, and times each record from its commit to the logical subscribers.",
-          flags, run};
+absl::Status run(const Command& command) {
+  standby::Options options = command.standby;
+  if (options.physical + options.logical == 0) {  // Then there would be nothing to time.
+    options.logical = 1;
+    options.max_senders = std::max(options.max_senders, 1U);
+  }
+  insert::Workload workload = command.workload;
+  workload.live = true;
+  workload.size = std::max<std::uint32_t>(workload.size, sizeof(Clock::rep));
+  workload.processes = options.processes;
+
+  const absl::StatusOr<Outcome> outcome = run_pipeline(command.dir, workload, options);
+  RETURN_IF_ERROR(outcome.status());
+  const absl::StatusOr<wal::Log> written = wal::Log::open(command.dir);
+  RETURN_IF_ERROR(written.status());
+  print(*written, *outcome, command.json);
+  return absl::OkStatus();
 }
 
 }  // namespace demo

@@ -1,7 +1,6 @@
 #include "os/worker.hpp"
 
 #include <sys/prctl.h>
-#include <sys/resource.h>
 #include <sys/wait.h>
 
 #include <csignal>
@@ -9,6 +8,7 @@
 #include <cstring>
 
 #include "absl/strings/str_format.h"
+#include "os/limits.hpp"
 
 namespace demo {
 namespace {
@@ -75,26 +75,6 @@ absl::Status Worker::join() {
     return absl::InternalError(absl::StrFormat("the %s exited with status %d", name_, WEXITSTATUS(ending)));
   }
   return {static_cast<absl::StatusCode>(result[0]), std::string(result + 1, result + size)};
-}
-
-absl::Status run_guarded(const Worker::Role& role) {
-  try {
-    return role();
-  } catch (const std::exception& error) {
-    const auto* refusal = dynamic_cast<const std::system_error*>(&error);
-    if (refusal == nullptr || refusal->code() != std::errc::too_many_files_open)
-      return absl::InternalError(error.what());
-    return absl::ResourceExhaustedError(
-        absl::StrFormat("%s; `ulimit -n` allows %d, and each sender or reader takes up to 10", error.what(),
-                        ::getdtablesize()));
-  }
-}
-
-void raise_descriptor_limit() {
-  rlimit limit = {};
-  check(::getrlimit(RLIMIT_NOFILE, &limit), "read the limit on descriptors");
-  limit.rlim_cur = limit.rlim_max;
-  ::setrlimit(RLIMIT_NOFILE, &limit);  // If refused, running out is still a clear error.
 }
 
 }  // namespace demo

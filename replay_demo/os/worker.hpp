@@ -36,10 +36,4 @@ class Worker {
   std::jthread thread_;
 };
 
-// What `role` returns, with an exception as an error.
-absl::Status run_guarded(const Worker::Role& role);
-
-// Hundreds of workers need more descriptors than the customary 1,024.
-void raise_descriptor_limit();
-
 }  // namespace demo

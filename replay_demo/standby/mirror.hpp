@@ -18,12 +18,24 @@ class Mirror {
 
   // Makes the folder if need be, and refuses one that holds a log.
   absl::Status prepare() {
-    return wal::SegmentWriter(dir_, log_.identity.segment_size, kDurable).prepare_folder();
+    RETURN_IF_ERROR(wal::SegmentWriter(dir_, log_.identity.segment_size, kDurable).prepare_folder());
+    // A stream may start in mid-segment, but a segment cannot be read without its beginning.
+    wal::Files files(log_);
+    for (wal::Lsn at = log_.segment_of(log_.start); at < log_.start;) {
+      const wal::Bytes bytes = files.read(at, log_.start);
+      RETURN_IF_ERROR(write(at, bytes));
+      at += bytes.size();
+    }
+    return absl::OkStatus();
   }
 
   // Takes bytes of one segment. Where a timeline begins, that segment has a file on either side.
   absl::Status write(wal::Lsn at, wal::Bytes bytes) {
-    for (const auto& [path, era] : log_.files_at(at)) {
+    const std::vector<wal::EraFile> files = log_.files_at(at);
+    if (files.empty() || files.back().era.end < at + bytes.size())
+      RETURN_IF_ERROR(log_.check_not_recycled(at));
+    for (const wal::EraFile& file : files) {
+      const wal::Era& era = file.era;
       if (at >= era.end) continue;
       const auto [writer, is_new] =
           writers_.try_emplace(era.timeline, dir_, log_.identity.segment_size, kDurable);

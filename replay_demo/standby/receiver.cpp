@@ -1,5 +1,6 @@
 // The receiver takes in WAL, and tells the other roles how far they may read.
 #include <algorithm>
+#include <tuple>
 
 #include "absl/cleanup/cleanup.h"
 #include "standby/roles.hpp"
@@ -11,7 +12,7 @@ namespace {
 Lsn await_wal(const Context& context, Lsn arrived) {
   latchkey::Watermark* primary = context.options.primary;
   if (primary == nullptr) return context.log.end;
-  latchkey::wait_any(primary->at_least(arrived + 1), context.shared.stop_receiver);
+  std::ignore = latchkey::wait_any(primary->at_least(arrived + 1), context.shared.stop_receiver);
   return std::max(arrived, primary->value());
 }
 

@@ -78,7 +78,7 @@ class Replayer {
       way.publish(record->end);
 
       if (record->is_restore_point(context_.options.until)) {
-        shared_.reached_restore_point = true;
+        report_.reached_restore_point = true;
         return false;
       }
       if (!supervisor_lives()) return false;

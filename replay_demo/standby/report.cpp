@@ -1,7 +1,7 @@
-// A run's report, for programs and for people.
-#include <nlohmann/json.hpp>
+#include "standby/report.hpp"
 
-#include "standby/replay.hpp"
+#include <nlohmann/json.hpp>
+#include <ranges>
 
 namespace demo {
 namespace {
@@ -18,9 +18,24 @@ Json counts_by_rmgr(const standby::ReplayReport& replay) {
   return counts;
 }
 
+const char* end_reason(const wal::Log& log, const standby::ReplayReport& replay) {
+  if (replay.reached_restore_point) return "restore_point";
+  if (replay.tally.end < log.end) return "incomplete_record";
+  constexpr std::array kNames = {"end_of_log", "incomplete_record", "zeroed_segment", "empty_timeline"};
+  return kNames.at(static_cast<std::size_t>(log.ending));
+}
+
+std::string start_lsn(const wal::Log& log, const standby::ReplayReport& replay) {
+  return wal::format_lsn(std::min(log.first_record, replay.tally.end));
+}
+
+std::vector<std::string> unread_segments(const wal::Log& log, const standby::ReplayReport& replay) {
+  return log.unread_segments(replay.reached_restore_point ? replay.tally.end : log.written_end);
+}
+
 }  // namespace
 
-Json report_json(const standby::Report& report) {
+Json report_json(const wal::Log& log, const standby::Report& report) {
   Json subscribers = Json::array();
   for (const standby::SubscriberReport& subscriber : report.subscribers) {
     subscribers.push_back({{"kind", subscriber.physical ? "physical" : "logical"},
@@ -37,13 +52,17 @@ Json report_json(const standby::Report& report) {
           {"pages", replay.pages},
           {"reader_checks", replay.reader_checks},
           {"subscribers", subscribers},
+          {"start_lsn", start_lsn(log, replay)},
           {"end_lsn", wal::format_lsn(replay.tally.end)},
+          {"timeline", log.identity.newest_timeline},
+          {"end_reason", end_reason(log, replay)},
+          {"unread_segments", unread_segments(log, replay)},
           {"seconds", report.seconds},
           {"replayer_seconds", replay.seconds},
           {"replayer_cpu_seconds", replay.cpu_seconds}};
 }
 
-std::string report_table(const standby::Report& report) {
+std::string report_table(const wal::Log& log, const standby::Report& report) {
   const standby::ReplayReport& replay = report.replay;
   std::string table;
   const auto row = [&](const std::string& name, std::uint64_t count, const char* remark = "") {
@@ -55,8 +74,16 @@ std::string report_table(const standby::Report& report) {
   row("pages", replay.pages);
   row("reader checks", replay.reader_checks, "  all held");
   row("subscribers", report.subscribers.size(), "  each got every record");
-  absl::StrAppendFormat(&table, "%-20s %12s\n%-20s %12.3f\n", "end LSN", wal::format_lsn(replay.tally.end),
-                        "seconds", report.seconds);
+  absl::StrAppendFormat(&table, "%-20s %12s\n%-20s %12s\n", "start LSN", start_lsn(log, replay), "end LSN",
+                        wal::format_lsn(replay.tally.end));
+  row("timeline", log.identity.newest_timeline);
+  absl::StrAppendFormat(&table, "%-15s %17s\n", "end reason", end_reason(log, replay));
+
+  constexpr std::size_t kShown = 20;
+  const std::vector<std::string> unread = unread_segments(log, replay);
+  row("unread segments", unread.size(), unread.size() > kShown ? "  --json names them all" : "");
+  for (const std::string& name : unread | std::views::take(kShown)) table += "  " + name + '\n';
+  absl::StrAppendFormat(&table, "%-20s %12.3f\n", "seconds", report.seconds);
   return table;
 }
 

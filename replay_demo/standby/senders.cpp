@@ -4,6 +4,7 @@
 #include "standby/follower.hpp"
 #include "standby/roles.hpp"
 #include "standby/stream.hpp"
+#include "status.hpp"
 
 namespace demo::standby {
 namespace {
@@ -81,6 +82,7 @@ absl::Status run_logical_sender(const Context& context, unsigned slot, int socke
       if (!outbox.put(Message::Kind::kRecord, record->bytes, record->end)) return absl::OkStatus();
     }
     if (reader.fault() != wal::Fault::kNone) {
+      RETURN_IF_ERROR(context.log.check_not_recycled(reader.unread()));
       return absl::DataLossError(absl::StrFormat("%s changed at LSN %s after it was replayed",
                                                  context.log.file_name_at(reader.unread()),
                                                  wal::format_lsn(reader.unread())));

@@ -40,7 +40,6 @@ struct Shared {
 
   // The replayer's last words, read once it has been joined.
   ReplayReport report;
-  bool reached_restore_point = false;
   wal::Fault fault = wal::Fault::kNone;
   Lsn fault_found = 0;
   Lsn unread = 0;

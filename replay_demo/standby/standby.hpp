@@ -75,6 +75,7 @@ struct ReplayReport {
   std::array<std::uint64_t, 256> by_rmgr = {};
   std::uint64_t pages = 0;
   std::uint64_t reader_checks = 0;
+  bool reached_restore_point = false;
   double seconds = 0;
   double cpu_seconds = 0;
 };

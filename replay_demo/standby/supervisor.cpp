@@ -4,6 +4,7 @@
 #include <chrono>
 #include <deque>
 
+#include "os/limits.hpp"
 #include "os/worker.hpp"
 #include "standby/roles.hpp"
 #include "standby/subscriber.hpp"
@@ -53,6 +54,7 @@ class Supervisor {
     for (const Link& link : links_) {
       const Tally& got = link.report.tally;
       if (const Tally& replayed = report.replay.tally; got != replayed) {
+        RETURN_IF_ERROR(context_.log.check_not_recycled(std::max(got.end, context_.log.start)));
         return absl::DataLossError(absl::StrFormat(
             "subscriber %d got %d records with checksum %016x, but %d with %016x were replayed",
             report.subscribers.size(), got.records, got.checksum, replayed.records, replayed.checksum));
@@ -161,8 +163,9 @@ class Supervisor {
 
   // Did the replayer stop where it should have?
   absl::Status judge_replay() const {
-    if (shared_.reached_restore_point) return absl::OkStatus();
+    if (shared_.report.reached_restore_point) return absl::OkStatus();
     const wal::Log& log = context_.log;
+    if (shared_.unread < log.end) RETURN_IF_ERROR(log.check_not_recycled(shared_.unread));
     const bool faulted = shared_.fault != wal::Fault::kNone;
     const bool more_follows = options_.primary != nullptr ? faulted : shared_.unread < log.last_record;
     if (!faulted || !more_follows) RETURN_IF_ERROR(log.gap);

@@ -1,88 +1,18 @@
-// Log::open: finds the log among whatever a folder holds.
-#include <fcntl.h>
-
+// Log::open: finds which log a folder holds, and the timelines that lead to its end.
 #include <algorithm>
 #include <fstream>
 #include <ranges>
-#include <set>
 
-#include "absl/strings/ascii.h"
-#include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "status.hpp"
-#include "wal/log.hpp"
+#include "wal/bounds.hpp"
 
 namespace demo::wal {
 namespace {
 
 namespace fs = std::filesystem;
-
-template <class... Args>
-absl::Status unreadable(const absl::FormatSpec<Args...>& format, const Args&... args) {
-  return absl::FailedPreconditionError(absl::StrFormat(format, args...));
-}
-
-// One of the three 8-digit fields of a segment's name: timeline, upper half of the LSN, segment within that.
-std::uint32_t name_field(const std::string& name, std::size_t index) {
-  return std::stoul(name.substr(8 * index, 8), nullptr, 16);
-}
-
-Lsn named_lsn(const std::string& name, std::uint32_t segment_size) {
-  return (Lsn{name_field(name, 1)} << 32) + Lsn{name_field(name, 2)} * segment_size;
-}
-
-struct Listing {
-  std::set<std::string> segments;
-  Timeline newest_timeline = 0;
-};
-
-absl::Status compressed(const fs::path& path) {
-  return unreadable("%s is compressed; decompress the segments first", path.string());
-}
-
-// Of what follows a segment's digits, such as ".gz", ".gz.partial" or "-CHECKSUM.zst".
-bool says_compressed(const std::string& suffix) {
-  constexpr std::array kEndings = {".gz", ".lz", ".zst", ".bz2", ".xz", ".br", ".zip", ".7z"};
-  const auto has = [lower = absl::AsciiStrToLower(suffix)](const char* part) {
-    return absl::StrContains(lower, part);
-  };
-  return std::ranges::any_of(kEndings, has) && !has(".backup");
-}
-
-// Whatever looks like part of the log but cannot be read is an error, or the log would seem to end before it.
-absl::StatusOr<Listing> list_folder(const fs::path& dir) {
-  Listing listing;
-  std::error_code error;
-  for (const fs::directory_entry& entry : fs::directory_iterator(dir, error)) {
-    const std::string name = entry.path().filename();
-    const std::size_t digits = leading_digits(name);
-    const std::string suffix = name.substr(digits);
-    if (digits == 24 && says_compressed(suffix) &&
-        !exists(locate(dir, absl::AsciiStrToUpper(name.substr(0, digits))))) {
-      return compressed(entry);
-    }
-    const bool is_segment = digits == 24 && (suffix.empty() || suffix == ".partial");
-    if (!is_segment && (digits != 8 || suffix != ".history")) continue;
-    if (entry.is_symlink() && !entry.exists()) {
-      return unreadable("%s is a link to a missing file", entry.path().string());
-    }
-    if (!entry.is_regular_file()) continue;
-    if (is_segment) listing.segments.insert(name);
-    listing.newest_timeline = std::max(listing.newest_timeline, name_field(name, 0));
-  }
-  if (error) return unreadable("cannot read %s: %s", dir.string(), error.message());
-  return listing;
-}
-
-// The file's first bytes, and zeros for those that it lacks.
-LongPageHeader first_header(const fs::path& path) {
-  const Fd file(check(::open(path.c_str(), O_RDONLY | O_CLOEXEC), "open ", path));
-  LongPageHeader header;
-  check(::read(file.get(), &header, sizeof header), "read ", path);
-  return header;
-}
 
 // Of any version.
 bool opens_segment(const LongPageHeader& header) {
@@ -101,15 +31,32 @@ bool is_blank(const fs::path& path) {
   return std::all_of(std::istreambuf_iterator<char>(file), {}, [](char c) { return c == 0; });
 }
 
+// Leaves out the segments before `from`, whatever is wrong with them.
+void drop_before(Listing& listing, Lsn from) {
+  for (const std::string& newest : listing.segments | std::views::reverse) {
+    const std::optional<SegmentFile> file = SegmentFile::open(listing.dir, newest);
+    const LongPageHeader header = file ? file->header() : LongPageHeader{};
+    if (!opens_segment(header)) continue;
+    const auto is_before = [&](const std::string& name) {
+      return named_lsn(name, header.segment_size) < from - from % header.segment_size;
+    };
+    std::erase_if(listing.segments, is_before);
+    std::erase_if(listing.unusable, [&](const auto& entry) { return is_before(entry.first); });
+    return;
+  }
+}
+
 // Recycled segments take part too: they keep the headers of their earlier life.
-absl::StatusOr<Identity> identify(const fs::path& dir, const Listing& listing) {
+absl::StatusOr<Identity> identify(const Listing& listing) {
   constexpr std::array kVersions = {kMagic15, kMagic16, kMagic17, kMagic18};
   Identity identity{.newest_timeline = listing.newest_timeline};
   std::string first;
   for (const std::string& name : listing.segments) {
-    const LongPageHeader header = first_header(dir / name);
-    if (opens_compressed_file(header) && !is_segment_size(file_size(dir / name)))
-      return compressed(dir / name);
+    const std::optional<SegmentFile> opened = SegmentFile::open(listing.dir, name);
+    if (!opened) continue;
+    const LongPageHeader header = opened->header();
+    if (opens_compressed_file(header) && !is_segment_size(opened->size)) return compressed(opened->path);
+    if (first.empty() && is_segment_size(opened->size)) identity.segment_size = opened->size;
     if (!opens_segment(header)) continue;
     const std::string file =
         absl::StrFormat("%s (LSN %s)", name, format_lsn(named_lsn(name, header.segment_size)));
@@ -137,9 +84,7 @@ absl::StatusOr<Identity> identify(const fs::path& dir, const Listing& listing) {
 
   // Files that were made but never written are an empty log.
   for (const std::string& name : listing.segments) {
-    if (const std::uintmax_t size = file_size(dir / name); is_segment_size(size))
-      identity.segment_size = size;
-    if (is_blank(dir / name)) continue;
+    if (is_blank(listing.dir / name)) continue;
     return unreadable("%s (LSN %s) is damaged or is not WAL: it has no segment header", name,
                       format_lsn(named_lsn(name, identity.segment_size)));
   }
@@ -147,10 +92,10 @@ absl::StatusOr<Identity> identify(const fs::path& dir, const Listing& listing) {
 }
 
 // Each line of a history file gives an ancestor and the LSN where it was left: "1 <tab> 0/3000158 <tab> why".
-absl::StatusOr<std::vector<Era>> read_history(const fs::path& dir, const Listing& listing) {
+absl::StatusOr<std::vector<Era>> read_history(const Listing& listing) {
   constexpr char kByteOrderMark[] = "\xEF\xBB\xBF";
   const Timeline newest = listing.newest_timeline;
-  const fs::path path = locate(dir, history_name(newest));
+  const fs::path path = locate(listing.dir, history_name(newest));
   std::ifstream file(path);
   std::vector<Era> history;
   Era last{.timeline = 0, .end = 0};
@@ -158,19 +103,19 @@ absl::StatusOr<std::vector<Era>> read_history(const fs::path& dir, const Listing
   for (std::string line; std::getline(file, line);) {
     ++number;
     const std::vector<std::string> words =
-        absl::StrSplit(absl::StripPrefix(line, kByteOrderMark), absl::ByAnyChar(" \t\r/"), absl::SkipEmpty());
+        absl::StrSplit(absl::StripPrefix(line, kByteOrderMark), absl::ByAnyChar(" \t\r"), absl::SkipEmpty());
     if (words.empty() || words[0].starts_with('#')) continue;
     Timeline timeline = 0;
-    std::uint32_t high = 0;
-    std::uint32_t low = 0;
-    if (words.size() < 3 || !absl::SimpleAtoi(words[0], &timeline) || !absl::SimpleHexAtoi(words[1], &high) ||
-        !absl::SimpleHexAtoi(words[2], &low) || timeline <= last.timeline || timeline >= newest ||
-        (Lsn{high} << 32 | low) < last.end || low % 8 != 0) {
+    const std::optional<Lsn> end = words.size() < 2 ? std::nullopt : parse_lsn(words[1]);
+    if (!end || *end % 8 != 0 || !absl::SimpleAtoi(words[0], &timeline) || timeline <= last.timeline ||
+        timeline >= newest) {
       return unreadable("line %d of %s is not a later timeline and its end", number, path.string());
     }
-    last = history.emplace_back(Era{timeline, last.end, Lsn{high} << 32 | low});
+    // A recovery may stop before an earlier one did, and then drops what any ancestor wrote from there on.
+    for (Era& ancestor : history) ancestor.end = std::min(ancestor.end, *end);
+    last = history.emplace_back(Era{timeline, last.end, *end});
   }
-  const auto is_older = [&](const std::string& name) { return name_field(name, 0) < newest; };
+  const auto is_older = [&](const std::string& name) { return named_timeline(name) < newest; };
   if (history.empty() && std::ranges::any_of(listing.segments, is_older)) {
     return unreadable("%s must say where timeline %d begins, but is missing, unreadable or empty",
                       path.string(), newest);
@@ -179,110 +124,47 @@ absl::StatusOr<std::vector<Era>> read_history(const fs::path& dir, const Listing
   return history;
 }
 
-// Searches a log from the back for the last signs of life.
-class EndFinder {
- public:
-  explicit EndFinder(Log& log) : log_(log), files_(log) {}
+absl::Status examine(Log& log, const Listing& listing, std::optional<Lsn> from) {
+  if (!listing.unusable.empty()) return listing.unusable.begin()->second;
+  if (listing.segments.empty()) return start_past_end();
+  const absl::StatusOr<Identity> identity = identify(listing);
+  RETURN_IF_ERROR(identity.status());
+  log.identity = *identity;
+  absl::StatusOr<std::vector<Era>> history = read_history(listing);
+  RETURN_IF_ERROR(history.status());
+  log.history = *std::move(history);
 
-  // Sets the log's end and last_record, and returns the last segment that was written to.
-  Lsn search(const std::set<Lsn>& segments) {
-    Lsn last_written = log_.end = log_.start;
-    for (const Lsn segment : segments | std::views::reverse) {
-      if (is_recycled(segment)) continue;
-      std::vector<Lsn> pages;  // Found front to back, which lets the kernel read ahead.
-      for (Lsn page = segment; page < segment + log_.identity.segment_size; page += kPageSize) {
-        if (log_.identity.matches(header_bytes(page), page)) pages.push_back(page);
-      }
-      for (const Lsn page : pages | std::views::reverse) {
-        last_written = std::max(last_written, segment);
-        if (search_page(page)) return last_written;
-      }
-    }
-    return last_written;
+  const auto add = [&](Lsn segment) {
+    const std::vector<EraFile> files = log.files_at(segment);
+    if (!files.empty()) log.segments[segment] = files.back().path.filename();
+    return !files.empty();
+  };
+  for (const std::string& name : listing.segments) {
+    if (const Lsn segment = named_lsn(name, identity->segment_size); segment < kMaxLsn) add(segment);
   }
-
- private:
-  Bytes header_bytes(Lsn page) { return files_.read(page, page + sizeof(LongPageHeader)); }
-  PageHeader header(Lsn page) { return load<PageHeader>(header_bytes(page).data()); }
-
-  // Saves looking at every page of a file that was renamed for later use.
-  bool is_recycled(Lsn segment) {
-    const Lsn before = header(segment).address;
-    return before < segment && header(segment + kPageSize).address == before + kPageSize;
+  if (log.segments.empty()) {
+    return unreadable("%s holds no segment on the way to timeline %d, which %s describes", log.dir.string(),
+                      identity->newest_timeline, history_name(identity->newest_timeline));
   }
-
-  // Tries every place where a record could start, since damage may have broken the chain that leads there.
-  bool search_page(Lsn page) {
-    const PageHeader head = header(page);
-    const std::uint32_t continued = (head.flags & PageHeader::kContinuesRecord) != 0 ? head.remaining : 0;
-    const Lsn first = page + page_header_size(page, log_.identity.segment_size) + align_record(continued);
-    const Lsn page_end = page + kPageSize;
-    for (Lsn at = first; at < page_end; at = std::max(at + 8, log_.end)) {
-      Reader reader(log_.identity, at);
-      const Record* record = nullptr;
-      for (Lsn limit = page_end; record == nullptr && reader.fault() == Fault::kNone; limit = kEndless) {
-        files_.feed(reader, limit);
-        record = reader.next();
-      }
-      // A standby writes part of a page over a recycled one, and leaves valid records of long ago behind it.
-      if (record == nullptr || (at != first && record->header().previous < page)) continue;
-      log_.last_record = at;
-      log_.end = record->end;
-    }
-    return log_.last_record != 0;
+  // A listing can miss a file that is renamed meanwhile, as pg_receivewal's last one is.
+  while (add(log.segments.rbegin()->first + identity->segment_size)) {
   }
-
-  Log& log_;
-  Files files_;
-};
-
-// Ends the log at the first file before `last_written` that is missing or short.
-void find_gap(Log& log, Lsn last_written) {
-  const std::uint32_t size = log.identity.segment_size;
-  for (Lsn segment = log.start; segment < last_written; segment += size) {
-    const std::vector<SegmentFile> files = log.files_at(segment);
-    const Lsn stored = files.empty() ? 0 : file_size(files.back().path);
-    const Lsn end = files.empty() ? segment : std::min(segment + stored, files.back().era.end);
-    if (end >= segment + size) continue;
-    const bool is_short = !files.empty() && end < files.back().era.end;
-    log.gap = absl::DataLossError(absl::StrFormat("segment %s is %s at LSN %s, but the log goes on in %s",
-                                                  log.file_name_at(end), is_short ? "cut short" : "missing",
-                                                  format_lsn(end), log.file_name_at(last_written)));
-    log.end = std::min(log.end, end);
-    return;
-  }
+  return find_bounds(log, from);
 }
 
 }  // namespace
 
-absl::StatusOr<Log> Log::open(const fs::path& dir) {
-  const absl::StatusOr<Listing> listing = list_folder(dir);
+absl::StatusOr<Log> Log::open(const fs::path& dir, std::optional<Lsn> from) {
+  absl::StatusOr<Listing> listing = Listing::of(dir);
   RETURN_IF_ERROR(listing.status());
-  if (listing->segments.empty()) {
-    return is_directory(dir / "pg_wal") ? open(dir / "pg_wal")
-                                        : unreadable("%s holds no WAL segments", dir.string());
-  }
-  const absl::StatusOr<Identity> identity = identify(dir, *listing);
-  RETURN_IF_ERROR(identity.status());
-  absl::StatusOr<std::vector<Era>> history = read_history(dir, *listing);
-  RETURN_IF_ERROR(history.status());
-
   Log log;
-  log.dir = dir;
-  log.identity = *identity;
-  log.history = *std::move(history);
-  std::set<Lsn> segments;
-  for (const std::string& name : listing->segments) {
-    const Lsn segment = named_lsn(name, identity->segment_size);
-    // The bound keeps all arithmetic on positions from wrapping around.
-    if (segment < kEndless / 2 && !log.files_at(segment).empty()) segments.insert(segment);
-  }
-  if (segments.empty()) {
-    return unreadable("%s holds no segment on the way to timeline %d", dir.string(),
-                      identity->newest_timeline);
-  }
-  log.start = *segments.begin();
-  find_gap(log, EndFinder(log).search(segments));
+  log.dir = listing->dir;
+  log.listed = listing->segments;
+  if (from) drop_before(*listing, *from);
+  const absl::Status examined = examine(log, *listing, from);
+  // What was found holds only if no segment went away during the search.
+  RETURN_IF_ERROR(log.check_not_recycled(from.value_or(0)));
+  RETURN_IF_ERROR(examined);
   return log;
 }
 

@@ -13,10 +13,12 @@
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
+#include <optional>
 #include <span>
 #include <string>
 #include <type_traits>
 
+#include "absl/strings/numbers.h"
 #include "absl/strings/str_format.h"
 
 namespace demo::wal {
@@ -32,6 +34,10 @@ inline constexpr std::uint32_t kMinSegmentSize = 1 << 20;
 inline constexpr std::uint32_t kDefaultSegmentSize = 16 << 20;
 inline constexpr std::uint32_t kMaxSegmentSize = 1 << 30;
 inline constexpr std::uint32_t kMaxRecordSize = 1020 << 20;
+
+// A table's pages have a size of their own: a power of two, chosen when the server is built.
+inline constexpr std::uint32_t kMinTablePageSize = 1 << 10;
+inline constexpr std::uint32_t kMaxTablePageSize = 32 << 10;
 
 // Every page opens with the magic number of its major version.
 inline constexpr std::uint16_t kMagic15 = 0xD110;
@@ -186,6 +192,18 @@ inline std::uint32_t record_crc(Crc body, const RecordHeader& header) {
 }
 
 inline std::string format_lsn(Lsn lsn) { return absl::StrFormat("%X/%08X", lsn >> 32, lsn & 0xFFFFFFFF); }
+
+// Of two hexadecimal halves, as PostgreSQL prints it: "16/B374D848".
+inline std::optional<Lsn> parse_lsn(const std::string& text) {
+  const std::size_t slash = text.find('/');
+  std::uint32_t high = 0;
+  std::uint32_t low = 0;
+  if (slash == std::string::npos || !absl::SimpleHexAtoi(text.substr(0, slash), &high) ||
+      !absl::SimpleHexAtoi(text.substr(slash + 1), &low)) {
+    return std::nullopt;
+  }
+  return Lsn{high} << 32 | low;
+}
 
 // The name of the file that holds `lsn`.
 inline std::string segment_name(Timeline timeline, Lsn lsn, std::uint32_t segment_size) {

@@ -1,62 +1,67 @@
 // A folder of WAL as one log: which files make it up, where it starts and where it ends.
 #pragma once
 
-#include <filesystem>
 #include <limits>
 #include <memory>
 #include <vector>
 
-#include "absl/status/status.h"
-#include "absl/status/statusor.h"
-#include "os/fd.hpp"
-#include "wal/format.hpp"
+#include "wal/folder.hpp"
 #include "wal/reader.hpp"
 
 namespace demo::wal {
 
 inline constexpr Lsn kEndless = std::numeric_limits<Lsn>::max();
+// This bound keeps all arithmetic on positions from wrapping around.
+inline constexpr Lsn kMaxLsn = kEndless / 2;
 
-// The part of the log that one timeline holds.
+// The part of the log that one timeline holds. It holds none if a later one forked off before its `begin`.
 struct Era {
   Timeline timeline = 1;
   Lsn begin = 0;
   Lsn end = kEndless;
 };
 
-struct SegmentFile {
-  std::filesystem::path path;
+struct EraFile : SegmentFile {
   Era era;
 };
 
+// What follows a log's last record.
+enum class Ending { kEndOfLog, kIncompleteRecord, kZeroedSegment, kEmptyTimeline };
+
 struct Log {
   // Takes a data directory, its pg_wal, an archive or pg_receivewal's folder, and follows the newest
-  // timeline.
-  static absl::StatusOr<Log> open(const std::filesystem::path& dir);
+  // timeline. With `from`, the log starts at the first record from there on, and older segments do not
+  // matter.
+  static absl::StatusOr<Log> open(const std::filesystem::path& dir, std::optional<Lsn> from = std::nullopt);
 
   Lsn segment_of(Lsn lsn) const { return lsn - lsn % identity.segment_size; }
   const Era& era_at(Lsn lsn) const;
   // The files of the segment that holds `lsn`, oldest first. Where a timeline begins, its file repeats what
   // came before, so the last is the one to read.
-  std::vector<SegmentFile> files_at(Lsn lsn) const;
+  std::vector<EraFile> files_at(Lsn lsn) const;
   std::string file_name_at(Lsn lsn) const;
+
+  // Fails if a listed segment from `lsn` on has gone. Ask before blaming the log for what was read there.
+  absl::Status check_not_recycled(Lsn lsn) const;
+  // The listed segments that a reader leaves out if it goes from `start` up to `lsn`.
+  std::vector<std::string> unread_segments(Lsn lsn) const;
 
   std::filesystem::path dir;
   Identity identity;
   std::vector<Era> history;
-  Lsn start = 0;
 
-  // As open() found them. A reader that stops before last_record has met damage, and not the log's end.
+  // All of these are as open() found them.
+  std::set<std::string> listed;
+  std::map<Lsn, std::string> segments;  // The file to read for each.
+  Lsn start = 0;
+  Lsn first_record = 0;
+  Lsn last_record = 0;  // A reader that stops before this has met damage, and not the log's end.
   Lsn end = 0;
-  Lsn last_record = 0;
-  // The error to give a reader that gets to `end`, if a missing or short file cuts the log off there.
+  Lsn written_end = 0;  // Of the last segment that has a page of this log.
+  Ending ending = Ending::kEndOfLog;
+  // The error to give a reader that gets to `end`, if a missing or unsound file cuts the log off there.
   absl::Status gap;
 };
-
-std::string history_name(Timeline timeline);
-// How many hexadecimal digits a file's name opens with: 24 for a segment, 8 for a history.
-std::size_t leading_digits(std::string_view name);
-// `dir / name`, in lower case if a copy has left the file so.
-std::filesystem::path locate(const std::filesystem::path& dir, const std::string& name);
 
 // One reader's window on a log's files.
 class Files {
@@ -68,6 +73,8 @@ class Files {
   Bytes read(Lsn from, Lsn limit);
 
   void feed(Reader& reader, Lsn limit) { reader.feed(reader.position(), read(reader.position(), limit)); }
+  // The reader's next record, or null at a fault.
+  const Record* next(Reader& reader);
 
  private:
   // Few system calls, and the bytes are still in the processor's cache when they are checked.
@@ -75,8 +82,7 @@ class Files {
 
   const Log& log_;
   Lsn segment_ = kEndless;
-  SegmentFile file_;
-  Fd fd_;
+  EraFile file_;
   std::unique_ptr<std::byte[]> buffer_ = std::make_unique_for_overwrite<std::byte[]>(kWindow);
 };
 

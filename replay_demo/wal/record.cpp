@@ -31,7 +31,11 @@ bool skip_image(Parts& parts) {
   const bool compressed = (image.flags & ImageHeader::kCompressed) != 0;
   if (has_hole && compressed && parts.take<std::uint16_t>() == 0) return false;
   parts.claim(image.size);
-  return has_hole == (image.hole_offset != 0) && (has_hole || compressed) == (image.size != kPageSize);
+  // The log does not say how large a table's page is, so any size that a server can be built with will do.
+  const bool size_fits = has_hole || compressed
+                             ? image.size < kMaxTablePageSize
+                             : std::has_single_bit(image.size) && image.size >= kMinTablePageSize;
+  return has_hole == (image.hole_offset != 0) && size_fits;
 }
 
 }  // namespace

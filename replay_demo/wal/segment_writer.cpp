@@ -12,7 +12,7 @@
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_cat.h"
 #include "status.hpp"
-#include "wal/log.hpp"
+#include "wal/folder.hpp"
 
 namespace demo::wal {
 namespace {
@@ -33,7 +33,8 @@ absl::Status SegmentWriter::prepare_folder() {
   std::filesystem::create_directories(dir_, error);
   if (error) return system_failure("create", dir_, error.value());
   for (const auto& entry : std::filesystem::directory_iterator(dir_, error)) {
-    if (leading_digits(entry.path().filename().native()) == 24) {  // Also a .partial or compressed one.
+    if (leading_digits(entry.path().filename().native()) ==
+        kSegmentDigits) {  // Also a .partial or compressed one.
       return absl::AlreadyExistsError(absl::StrCat(dir_.string(), " already holds a log (",
                                                    entry.path().filename().string(), "); name a new folder"));
     }
@@ -68,15 +69,19 @@ absl::Status SegmentWriter::start_segment(Lsn lsn, Bytes bytes) {
   std::string draft = dir_ / "draft.XXXXXX";
   file_ = ::mkostemp(draft.data(), O_CLOEXEC);
   if (file_ < 0) return failure("create");
-  absl::Cleanup discard = [&] { ::unlink(draft.c_str()); };
+  absl::Cleanup drop_draft = [&] { ::unlink(draft.c_str()); };
 
   if (::ftruncate(file_, segment_size_) != 0) return failure("extend");
   RETURN_IF_ERROR(write_in_segment(lsn, bytes));
   RETURN_IF_ERROR(sync());
-  if (::renameat2(AT_FDCWD, draft.c_str(), AT_FDCWD, (dir_ / name_).c_str(), RENAME_NOREPLACE) != 0) {
+  // Neither call replaces a file. NFS has only the first, and FAT only the second.
+  const std::string path = dir_ / name_;
+  if (::link(draft.c_str(), path.c_str()) != 0 &&
+      ((errno != EPERM && errno != EOPNOTSUPP) ||
+       ::renameat2(AT_FDCWD, draft.c_str(), AT_FDCWD, path.c_str(), RENAME_NOREPLACE) != 0)) {
     return failure("create");
   }
-  std::move(discard).Cancel();
+  std::move(drop_draft).Invoke();
   return sync_folder(dir_);
 }
 

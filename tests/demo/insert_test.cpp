@@ -24,11 +24,6 @@ using testing::HasSubstr;
 
 const std::string kEndless = "--records=100000000";
 
-Arguments operator+(Arguments left, const Arguments& right) {
-  left.insert(left.end(), right.begin(), right.end());
-  return left;
-}
-
 // A stamp is the first 8 bytes of a payload of `size`.
 std::uint64_t stamp_of(const wal::Record& record, std::size_t size) {
   return wal::load<std::uint64_t>(record.bytes.last(size).data());
@@ -55,12 +50,6 @@ class Insert : public testing::Test {
   }
   nlohmann::json generate(const Arguments& flags) const {
     return run(command("generate", flags + Arguments{"--json"})).json();
-  }
-
-  // See failing_disk.cpp.
-  static Arguments with_fault(const std::string& fault) {
-    return {"env", "DISK_FAULT=" + fault, absl::StrCat("LD_PRELOAD=", std::getenv("FAILING_DISK")),
-            "ASAN_OPTIONS=verify_asan_link_order=0"};
   }
 
   void wait_for_segments(std::size_t count) const {
@@ -209,6 +198,24 @@ TEST_F(Insert, NeverOverwritesALog) {
     EXPECT_THAT(again.err, HasSubstr("already holds a log"));
   }
   EXPECT_TRUE(read_file(log_ / segments_in(log_).front()) == before);
+}
+
+TEST_F(Insert, SegmentsAreNamedWithOrWithoutHardLinks) {
+  for (const char* file_system : {"nfs", "fat"}) {
+    fs::remove_all(log_);
+    run(with_fault(file_system) + command("generate", {"--records=3", "--size=1000000", "--segment_mb=1"}))
+        .output();
+    EXPECT_EQ(replay(log_).json()["records"], 3);
+    EXPECT_EQ(std::distance(fs::directory_iterator(log_), {}), 3) << "a draft is left";
+  }
+}
+
+TEST_F(Insert, FlagsTakeEitherFormAndTheLastCounts) {
+  EXPECT_EQ(generate({"--records=5", "--records", "010", "--commit=false"})["records"], 10);
+  EXPECT_EQ(run({"env", "-C", temp_.path(), replay_demo(), "generate", "--json", "--records", "2", "run"})
+                .json()["records"],
+            2);
+  EXPECT_EQ(replay(temp_ / "run").json()["records"], 2);
 }
 
 TEST_F(Insert, BadFlagsAreNamedAndCreateNothing) {

@@ -22,12 +22,28 @@ constexpr Lsn kSegment = LogBuilder::kSegment;
 class LogTest : public testing::Test {
  protected:
   // Subscribers of both kinds must agree with the replayer on every log here.
-  Outcome replay_all() { return replay(dir.path(), {"--physical=1", "--logical=1", "--readers=1"}); }
+  Outcome replay_all(const Arguments& flags = {}) {
+    return replay(dir.path(), Arguments{"--physical=1", "--logical=1", "--readers=1"} + flags);
+  }
+  static std::string start_at(Lsn lsn) { return "--start=" + wal::format_lsn(lsn); }
+
+  // The table must show what the JSON does.
+  void expect_ending(const std::string& reason, const Arguments& unread, const Arguments& flags = {}) {
+    const nlohmann::json report = replay_all(flags).json();
+    EXPECT_EQ(report["end_reason"], reason);
+    EXPECT_EQ(report["unread_segments"], unread);
+    const std::string table = run(Arguments{replay_demo(), "replay", dir.path()} + flags).output();
+    for (const std::string& word : unread + Arguments{reason, report["start_lsn"]})
+      EXPECT_THAT(table, HasSubstr(word));
+    EXPECT_THAT(table, testing::ContainsRegex("timeline +" + report["timeline"].dump()));
+  }
 
   void expect_records(std::size_t count) { EXPECT_EQ(replay_all().json()["records"], count); }
 
-  void expect_error(const Arguments& words) {
-    const Outcome outcome = replay_all();
+  void expect_error(const Arguments& words, const Arguments& flags = {}) {
+    expect_error(replay_all(flags), words);
+  }
+  static void expect_error(const Outcome& outcome, const Arguments& words) {
     EXPECT_EQ(outcome.status, 1);
     for (const std::string& word : words) EXPECT_THAT(outcome.err, HasSubstr(word));
   }
@@ -143,7 +159,7 @@ TEST_F(LogTest, FirstSegmentsMayHoldOnlyTheRestOfARecord) {
 TEST_F(LogTest, OtherFilesAreIgnored) {
   write_three_segments();
   fs::copy(file(kStart), file(kStart + 3 * kSegment));  // Recycled.
-  std::ofstream(file(kStart + 5 * kSegment)).put(0);    // Being made.
+  std::ofstream(file(kStart + 5 * kSegment)).put(0);    // The log cannot reach it.
   fs::create_directory(file(kStart + 6 * kSegment));
   fs::create_directory(dir / "archive_status");
   for (const std::string& name :
@@ -161,6 +177,157 @@ TEST_F(LogTest, LastFileMayBePartialAndShort) {
   fs::resize_file(file(cut), cut % kSegment + 13);
   fs::rename(file(cut), file(cut) += ".partial");
   expect_records(log.records.size() - 3);
+}
+
+TEST_F(LogTest, LastSegmentThatIsShortEmptyOrGarbledIsNamed) {
+  for (const bool after_switch : {false, true}) {
+    log = {};
+    log.fill_to(kStart + 5000);
+    if (after_switch) log.add_switch();
+    log.fill_to(kStart + kSegment + 5 * kPageSize + 5000);
+    const fs::path last = file(log.end());
+    for (const Lsn size : {kSegment - 1, Lsn{2} * kPageSize, Lsn{13}, Lsn{0}}) {
+      log.write(dir.path());
+      fs::resize_file(last, size);
+      expect_error({last.filename(), size == 0 ? "is empty" : "is cut short"});
+    }
+    for (const Lsn sound : {0U, 2 * kPageSize}) {
+      LogBuilder garbled = log;
+      std::generate(&garbled.at(kStart + kSegment + sound), garbled.bytes.data() + garbled.bytes.size(),
+                    [random = std::mt19937(1)]() mutable { return static_cast<std::byte>(random()); });
+      garbled.write(dir.path());
+      expect_error({last.filename(), "other than WAL"});
+    }
+  }
+}
+
+TEST_F(LogTest, SegmentsWithEachOthersNamesAreNamed) {
+  log.fill_to(kStart + 2 * kSegment + 3 * kPageSize + 5000);
+  for (const Lsn earlier : {kStart, kStart + kSegment}) {
+    log.write(dir.path());
+    fs::rename(file(earlier), dir / "aside");
+    fs::rename(file(earlier + kSegment), file(earlier));
+    fs::rename(dir / "aside", file(earlier + kSegment));
+    expect_error({log.name_at(earlier) + " has the wrong name", log.name_at(earlier + kSegment)});
+  }
+}
+
+TEST_F(LogTest, ReportSaysWhereAndWhyReplayEnded) {
+  log.add_restore_point("early");
+  write_three_segments();
+  const std::string second = log.name_at(kStart + kSegment);
+  const std::string third = log.name_at(kStart + 2 * kSegment);
+  EXPECT_EQ(replay_all().json()["start_lsn"], wal::format_lsn(log.records[0]));
+  expect_ending("end_of_log", {});
+  expect_ending("restore_point", {second, third}, {"--until=early"});
+
+  log.at(log.records.back() + 30) ^= std::byte{1};
+  log.write(dir.path());
+  expect_ending("incomplete_record", {});
+
+  for (const std::string& name : {second, third}) {
+    fs::resize_file(dir / name, 0);
+    fs::resize_file(dir / name, kSegment);
+  }
+  expect_ending("zeroed_segment", {second, third});
+}
+
+TEST_F(LogTest, StrayHistoryFileShowsInTheReport) {
+  write_three_segments();
+  std::ofstream(dir / "00000002.history") << "1\t" << wal::format_lsn(log.records[10]) << "\ta trial\n";
+  expect_records(10);
+  EXPECT_EQ(replay_all().json()["timeline"], 2);
+  expect_ending("empty_timeline", {log.name_at(kStart + kSegment), log.name_at(kStart + 2 * kSegment)});
+}
+
+TEST_F(LogTest, StartIsAtTheFirstRecordFromThereOn) {
+  log.fill_to(kStart + 5000);
+  const Lsn long_one = log.add_filler(kSegment + 3 * kPageSize);
+  log.add_page_change(1);
+  const Lsn in_padding = log.add_switch() + 3 * kPageSize;
+  log.fill_to(kStart + 2 * kSegment + 5000);
+  log.write(dir.path());
+  for (const Lsn start : {kStart, kStart + 3, log.records[3], log.records[3] + 1, long_one + 8,
+                          kStart + kSegment, in_padding, log.records.back()}) {
+    const TempDir mirror;
+    const nlohmann::json report = replay_all({start_at(start), "--mirror", mirror.path()}).json();
+    EXPECT_EQ(report["records"], log.records.size() - records_before(start));
+    EXPECT_EQ(report["start_lsn"], wal::format_lsn(log.records[records_before(start)]));
+    EXPECT_EQ(replay(mirror.path(), {"--start", report["start_lsn"]}).json()["checksum"], report["checksum"]);
+  }
+  EXPECT_EQ(replay_all({start_at(log.end())}).json()["records"], 0);
+  fs::copy(file(kStart), file(kStart + 3 * kSegment));  // Recycled.
+  for (const Lsn start :
+       {log.end() + 8, kStart + 2 * kSegment + kPageSize, kStart + 3 * kSegment, 2 * kStart})
+    expect_error({"ends before", "--start"}, {start_at(start)});
+}
+
+TEST_F(LogTest, StartSkipsWhateverIsWrongBeforeIt) {
+  write_three_segments();
+  const Lsn third = kStart + 2 * kSegment;
+  fs::remove(file(kStart + kSegment));
+  expect_error({"missing", start_at(third)});
+  expect_error({"missing", start_at(third)}, {start_at(kStart + kSegment + 8)});
+  std::ofstream(file(kStart + kSegment) += ".gz") << "\x1f\x8b";
+  EXPECT_EQ(replay_all({start_at(third)}).json()["records"], log.records.size() - records_before(third));
+  expect_ending("end_of_log", {log.name_at(kStart)}, {start_at(third)});
+
+  log.patch(log.records.end()[-3], 0);  // On the same page.
+  log.write(dir.path());
+  EXPECT_EQ(replay_all({start_at(log.records.end()[-2])}).json()["records"], 2);
+}
+
+TEST_F(LogTest, SegmentsRecycledJustAfterTheListingAreNotAShorterLog) {
+  log.fill_to(kStart + 2 * kSegment + 3 * kPageSize + 5000);
+  for (const Lsn count : {1, 3}) {
+    const TempDir live;
+    log.write(live.path());
+    fs::copy(live / log.name_at(kStart), live / log.name_at(kStart + 3 * kSegment));
+    Process process(with_fault("listed") + Arguments{replay_demo(), "replay", live.path()});
+    process.when_stopped([&] {
+      for (Lsn at = kStart; at < kStart + count * kSegment; at += kSegment)
+        fs::rename(live / log.name_at(at), live / log.name_at(at + 4 * kSegment));
+    });
+    expect_error(process.wait(), {"the server recycled", log.name_at(kStart)});
+  }
+}
+
+TEST_F(LogTest, GapInARunningServersFolderMayBeItsCheckpoint) {
+  log.fill_to(kStart + 2 * kSegment + 5000);
+  log.write(dir / "pg_wal");
+  fs::remove(dir / "pg_wal" / log.name_at(kStart + kSegment));
+  std::ofstream(dir / "postmaster.pid") << 1;
+  expect_error({log.name_at(kStart + kSegment), "server recycled"});
+}
+
+TEST_F(LogTest, PartialSegmentMayBeCompletedJustAfterTheListing) {
+  write_three_segments();
+  const fs::path last = file(log.end());
+  // The second stands for a listing that missed the file as it was renamed.
+  for (const fs::path& before : {fs::path(last) += ".partial", dir / "unseen"}) {
+    fs::rename(last, before);
+    Process process(with_fault("listed") + Arguments{replay_demo(), "replay", dir.path(), "--json"});
+    process.when_stopped([&] { fs::rename(before, last); });
+    EXPECT_EQ(process.wait().json()["records"], log.records.size());
+  }
+}
+
+TEST_F(LogTest, PageImagesMayBeOfAnyTablePageSize) {
+  const auto add_image = [&](wal::ImageHeader image) {
+    Buffer body = pack(wal::BlockHeader{.fork_and_flags = wal::BlockHeader::kHasImage}, image,
+                       LogBuilder::kRelation, 1);
+    body.resize(body.size() + image.size);
+    log.add(wal::Rmgr::kGeneric, 0, body);
+  };
+  for (const std::uint16_t size : {1024, 4096, 16384, 32768}) add_image({.size = size});
+  add_image({.size = 8192, .hole_offset = 100, .flags = wal::ImageHeader::kHasHole});
+  add_image({.size = 8192, .flags = 0x04});  // By pglz.
+  log.write(dir.path());
+  expect_records(6);
+  add_image({.size = 12288});
+  log.add_page_change(1);
+  log.write(dir.path());
+  expect_error({"malformed"});
 }
 
 TEST_F(LogTest, UnwrittenSegmentIsAnEmptyLog) {
@@ -275,6 +442,30 @@ TEST_F(LogTest, FolderWithoutALogIsExplained) {
   EXPECT_THAT(replay(dir / "é\x1b[2J\xff\u009b").err, HasSubstr(R"(é\x1b[2J\xff\xc2\x9b: No such file)"));
 }
 
+TEST_F(LogTest, WhatIsNearlyAFolderOfSegmentsGetsAdvice) {
+  const std::string segment = "000000010000000000000003";
+  const std::string from_pgbackrest = segment + '-' + std::string(40, 'a');
+  const std::vector<std::tuple<fs::path, fs::path, Arguments>> cases = {
+      // The file, what is passed, and what the message says.
+      {"archive/main/15-1/0000000100000000/" + from_pgbackrest + ".gz",
+       "",
+       {"15-1/0000000100000000", "archive-get"}},
+      {from_pgbackrest, "", {from_pgbackrest, "archive-get"}},
+      {"wals/0000000100000000/" + segment, "", {"wals/0000000100000000", "Barman", "pass that folder"}},
+      {"copy/pg_wal/" + segment, "", {"copy/pg_wal does; pass that folder"}},
+      {"pg_wal.tar.gz", "", {"pg_wal.tar.gz", "tar -xf"}},
+      {"pg_wal.tar", "pg_wal.tar", {"tar -xf"}},
+      {"wal/" + segment, "wal/" + segment, {"is one segment; pass its folder", "/wal,"}},
+      {"notes", "notes", {"is a file; pass a folder"}},
+      {"0000000100000000000000aB", "", {"mixed case"}}};
+  for (const auto& [name, passed, words] : cases) {
+    const TempDir top;
+    fs::create_directories((top / name).parent_path());
+    std::ofstream(top / name) << "text";
+    expect_error(replay(top / passed), words);
+  }
+}
+
 TEST_F(LogTest, DataDirectoryStandsForItsPgWal) {
   log.add_page_change(1);
   log.write(dir / "pg_wal");
@@ -334,6 +525,37 @@ TEST_F(LogTest, NewestTimelineIsFollowedAndMirrored) {
   fs::remove(file(kStart + kSegment));
   fs::remove(file(kStart + 2 * kSegment));
   expect_records(records_before(first_fork) + 1);
+}
+
+TEST_F(LogTest, OldTimelinesSegmentsThatAPromotionRecycledAreIgnored) {
+  log.fill_to(kStart + 5000);
+  fork_timeline(3 * kSegment);
+  log.add_page_change(1);
+  log.write(dir.path());
+  // One keeps its position, and one gets an earlier one.
+  fs::rename(dir / wal::segment_name(1, kStart + kSegment, kSegment), file(kStart + kSegment));
+  fs::rename(dir / wal::segment_name(1, kStart + 3 * kSegment, kSegment), file(kStart + 2 * kSegment));
+  expect_records(log.records.size());
+}
+
+TEST_F(LogTest, SwitchPointsMayFall) {
+  log.fill_to(kStart + 5000);
+  const LogBuilder early = log;
+  log.fill_to(kStart + 2 * kSegment + 5000);
+  log.write(dir.path());
+  fork_timeline(1000);
+  log.add_page_change(1);
+  log.write(dir.path(), kStart + 2 * kSegment);
+
+  log = early;
+  log.identity.newest_timeline = 3;
+  std::ofstream(dir / "00000003.history") << history << "2\t" << wal::format_lsn(log.end()) << "\tearlier\n";
+  log.add_page_change(2);
+  log.add_filler(kSegment / 2);
+  log.write(dir.path());
+  const TempDir mirror;
+  EXPECT_EQ(replay_all({"--mirror", mirror.path()}).json()["records"], log.records.size());
+  EXPECT_EQ(replay(mirror.path()).json()["records"], log.records.size());
 }
 
 TEST_F(LogTest, MissingOrGarbledHistoryIsNamed) {

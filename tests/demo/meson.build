@@ -1,11 +1,13 @@
 demo_support = static_library('demo_support', 'support.cpp', dependencies: demo_dep)
 demo_test_deps = [declare_dependency(link_with: demo_support), demo_dep, gtest_dep, gmock_dep]
-demo_test_env = {'REPLAY_DEMO': replay_demo.full_path()}
+failing_disk = shared_module('failing_disk', 'failing_disk.cpp', override_options: ['b_sanitize=none'])
+demo_test_env = {'REPLAY_DEMO': replay_demo.full_path(), 'FAILING_DISK': failing_disk.full_path()}
 
 standby_test = executable(
   'standby_test',
   files('kill_test.cpp', 'log_test.cpp', 'postgres_test.cpp', 'standby_test.cpp'),
   include_directories: '..',
+  cpp_args: '-DLATCHKEY_VERSION="@0@"'.format(meson.project_version()),
   dependencies: demo_test_deps,
   override_options: ['unity=on', 'optimization=1'],
 )
@@ -19,7 +21,7 @@ foreach name, filter : {
     standby_test,
     args: '--gtest_filter=' + filter,
     env: demo_test_env,
-    depends: replay_demo,
+    depends: [replay_demo, failing_disk],
     protocol: 'gtest',
     suite: 'demo',
     timeout: 300,
@@ -32,17 +34,16 @@ foreach version : ['16', '17', '18']
     find_program('other_versions.sh'),
     args: [version, standby_test, '--gtest_filter=Postgres*'],
     env: demo_test_env,
-    depends: replay_demo,
+    depends: [replay_demo, failing_disk],
     suite: 'long',
     timeout: 900,
   )
 endforeach
 
-failing_disk = shared_module('failing_disk', 'failing_disk.cpp', override_options: ['b_sanitize=none'])
 test(
   'insert',
   executable('insert_test', 'arithmetic_test.cpp', 'insert_test.cpp', dependencies: [demo_test_deps, rapidcheck_dep]),
-  env: demo_test_env + {'FAILING_DISK': failing_disk.full_path(), 'RC_PARAMS': 'seed=1 max_success=2000'},
+  env: demo_test_env + {'RC_PARAMS': 'seed=1 max_success=2000'},
   depends: [replay_demo, failing_disk],
   protocol: 'gtest',
   suite: 'demo',

@@ -10,6 +10,7 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
+#include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 #include "support.hpp"
 
@@ -17,11 +18,6 @@ namespace demo::test {
 namespace {
 
 using Counts = std::map<std::string, std::uint64_t>;
-
-Arguments operator+(Arguments left, const Arguments& right) {
-  left.insert(left.end(), right.begin(), right.end());
-  return left;
-}
 
 Arguments words_of(absl::string_view line) {
   return absl::StrSplit(line, absl::ByAnyChar(" \t"), absl::SkipEmpty());
@@ -225,6 +221,65 @@ TEST_F(PostgresTest, PromotionIsFollowedPastTheOldPrimary) {
   for (const Arguments& range : {before, after}) {
     EXPECT_EQ(waldump_counts(dir / "mirror", range), waldump_counts(both, range));
   }
+}
+
+TEST_F(PostgresTest, RunningServerIsReadWholeOrSaidToHaveRecycled) {
+  create(1, "");
+  const auto write_more = [&] { sql({"SELECT pg_logical_emit_message(true, 'm', repeat('0', 3000000))"}); };
+  write_more();
+  const std::string flushed = sql({"SELECT pg_current_wal_flush_lsn()"});
+  EXPECT_EQ(sql({"SELECT '" + flushed + "'::pg_lsn <= '" + replay(data).json()["end_lsn"].get<std::string>() +
+                 "'"}),
+            "t");
+
+  Process paused(with_fault("listed") + Arguments{replay_demo(), "replay", wal});
+  paused.when_stopped([&] {
+    write_more();
+    sql({"CHECKPOINT"});
+  });
+  const Outcome outcome = paused.wait();
+  EXPECT_EQ(outcome.status, 1);
+  EXPECT_THAT(outcome.err, testing::HasSubstr("the server recycled"));
+}
+
+TEST_F(PostgresTest, RecoveryToAnEarlierPointThanTheLastIsFollowed) {
+  const fs::path archive = dir / "archive";
+  run(as_owner({"mkdir", archive})).output();
+  create(
+      1,
+      "archive_mode = on\narchive_command = 'cp %p ../archive/%f'\nrestore_command = 'cp ../archive/%f %p'\n"
+      "hot_standby = off\nrecovery_target_action = promote\n");
+  stop();
+  run(as_owner({"cp", "-a", data, dir / "base"})).output();
+  const auto emit = [](const std::string& prefix) {
+    return "SELECT pg_logical_emit_message(true, '" + prefix + "', repeat('0', 1500000))";
+  };
+  start();
+  sql({emit("kept"), "SELECT pg_create_restore_point('early')", emit("dropped"),
+       "SELECT pg_create_restore_point('late')", emit("dropped")});
+  stop();
+
+  for (const std::string target : {"late", "early"}) {
+    fs::remove_all(data);
+    run(as_owner({"cp", "-a", dir / "base", data})).output();
+    std::ofstream(data / "postgresql.conf", std::ios::app) << "recovery_target_name = " << target << '\n';
+    std::ofstream(data / "recovery.signal").close();
+    start();
+    poll_until([&] { return run(Arguments{postgres_program("pg_isready")} + connection).status == 0; });
+    sql({emit(target)});
+    stop();
+  }
+
+  const Arguments history =
+      words_of(absl::StrReplaceAll(read_file(archive / "00000003.history"), {{"\n", " "}}));
+  const std::string fork = *(std::ranges::find(history, "2") + 1);
+  const Arguments segments = segments_in(archive);
+  const std::string forked = *std::ranges::lower_bound(segments, "00000003");
+  Counts expected = waldump_counts(archive, {"-e", fork, segments.front(), "00000001" + forked.substr(8)});
+  for (const auto& [rmgr, count] : waldump_counts(archive, {"-s", fork, forked, segments.back()}))
+    expected[rmgr] += count;
+  EXPECT_EQ(expected.at("LogicalMessage"), 2U);
+  EXPECT_EQ(replay_counts(archive), expected);
 }
 
 }  // namespace

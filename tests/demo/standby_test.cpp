@@ -12,6 +12,7 @@
 #include <thread>
 
 #include "log_builder.hpp"
+#include "standby/mirror.hpp"
 #include "standby/page_table.hpp"
 #include "standby/roles.hpp"
 #include "support.hpp"
@@ -107,7 +108,7 @@ TEST_P(EveryWaking, LoneRecordWakesItsFollowers) {
       for (std::size_t count = 1; count <= 1500; ++count) {
         primary.advance(log.records[count] - 13);  // A flush may end at any byte.
         primary.advance(log.records[count]);
-        for (latchkey::Watermark& subscriber : arrived) subscriber.wait(count);
+        for (latchkey::Watermark& subscriber : arrived) EXPECT_TRUE(subscriber.wait(count));
       }
       primary.close();
     });
@@ -127,7 +128,9 @@ TEST_F(StandbyTest, SlowSubscriberHoldsUpOnlyItsOwnSender) {
   standby::Options options;
   options.logical = options.max_senders = 2;
   options.on_arrival = [&](unsigned index, wal::Bytes) {
-    if (index == 0) other_has.wait(log.records.size());
+    if (index == 0) {
+      EXPECT_TRUE(other_has.wait(log.records.size()));
+    }
     if (index == 1) other_has.advance(other_has.value() + 1);
   };
   const absl::StatusOr<standby::Report> report = run_standby(*wal::Log::open(dir.path()), options);
@@ -150,7 +153,7 @@ TEST_F(StandbyTest, SubscriberThatGetsOtherRecordsFailsTheRun) {
   options.on_arrival = [&, changed = false](unsigned index, wal::Bytes) mutable {
     if (index == 1) other_has.advance(other_has.value() + 1);
     if (index == 1 || std::exchange(changed, true)) return;
-    other_has.wait(log.records.size());
+    EXPECT_TRUE(other_has.wait(log.records.size()));
     other.write(changing.path(), log.end() - log.end() % LogBuilder::kSegment);
   };
   EXPECT_THAT(run_standby(*wal::Log::open(changing.path()), options).status().ToString(),
@@ -187,6 +190,63 @@ TEST_F(StandbyTest, LackOfDescriptorsNamesTheLimit) {
   }
 }
 
+TEST_F(StandbyTest, LackOfMemoryNamesTheLimit) {
+  if (latchkey::test::sanitized()) GTEST_SKIP() << "a sanitizer needs terabytes of address space";
+  const Outcome for_stacks = run(
+      {"prlimit", "--as=204800000", "--stack=8388608", replay_demo(), "replay", dir.path(), "--logical=100"});
+  EXPECT_EQ(for_stacks.status, 1);
+  EXPECT_THAT(for_stacks.err, HasSubstr("`ulimit -v` allows 200000 KiB"));
+  const Outcome for_a_record = run({"prlimit", "--data=204800000", replay_demo(), "generate", dir / "big",
+                                    "--records=1", "--size=300000000"});
+  EXPECT_EQ(for_a_record.status, 1);
+  EXPECT_THAT(for_a_record.err, HasSubstr("`ulimit -d` allows 200000 KiB"));
+}
+
+TEST_F(StandbyTest, LackOfThreadsNamesTheLimit) {
+  if (latchkey::test::sanitized()) GTEST_SKIP() << "a sanitizer needs threads of its own";
+  // The limit does not bind root, and another user may not be able to reach the build folder.
+  const Arguments as_user = ::getuid() == 0 ? Arguments{"setpriv", "--reuid=65534"} : Arguments{};
+  fs::copy(replay_demo(), dir / "demo");
+  run({"chmod", "-R", "a+rX", dir.path()}).output();
+  const Outcome outcome =
+      run(as_user + Arguments{"prlimit", "--nproc=20", dir / "demo", "replay", dir.path(), "--logical=100"});
+  EXPECT_EQ(outcome.status, 1);
+  EXPECT_THAT(outcome.err, HasSubstr("`ulimit -u` allows this user 20"));
+}
+
+TEST_F(StandbyTest, SegmentRecycledBeforeTheReplayerGetsThereIsNotDamage) {
+  for (const std::string& name : segments_in(dir.path())) {
+    const wal::Log opened = *wal::Log::open(dir.path());
+    fs::rename(dir / name, dir / "recycled");
+    EXPECT_THAT(run_standby(opened, standby::Options{}).status().ToString(),
+                HasSubstr("the server recycled or removed segment " + name));
+    fs::rename(dir / "recycled", dir / name);
+  }
+}
+
+TEST_F(StandbyTest, SegmentRecycledBeforeASenderGetsThereIsNotDamage) {
+  latchkey::Watermark other_has;
+  standby::Options options;
+  options.logical = options.max_senders = 2;
+  options.on_arrival = [&, recycled = false](unsigned index, wal::Bytes) mutable {
+    if (index == 1) other_has.advance(other_has.value() + 1);
+    if (index == 1 || std::exchange(recycled, true)) return;
+    EXPECT_TRUE(other_has.wait(log.records.size()));
+    fs::remove(dir / log.name_at(log.end()));
+  };
+  EXPECT_THAT(run_standby(*wal::Log::open(dir.path()), options).status().ToString(),
+              HasSubstr("the server recycled"));
+}
+
+TEST_F(StandbyTest, MirrorLeavesNoHoleForASegmentRecycledAfterItWasSent) {
+  const wal::Log opened = *wal::Log::open(dir.path());
+  standby::Mirror mirror(opened, dir / "mirror");
+  ASSERT_TRUE(mirror.prepare().ok());
+  fs::remove(dir / log.name_at(opened.start));
+  EXPECT_THAT(mirror.write(opened.start, std::span(log.bytes).first(1000)).ToString(),
+              HasSubstr("the server recycled"));
+}
+
 TEST_F(StandbyTest, ReaderNoticesAPageThatIsBehind) {
   const wal::Log opened = *wal::Log::open(dir.path());
   const standby::Options options;
@@ -221,21 +281,27 @@ TEST_F(StandbyTest, TableAndHelpAreForPeople) {
   const Outcome table = run({replay_demo(), "replay", dir.path()});
   EXPECT_THAT(table.output(), testing::ContainsRegex("Generic +20000\n"));
   EXPECT_EQ(table.err, "");
-  EXPECT_THAT(run({replay_demo(), "replay", "--help"}).output(), HasSubstr("--until=RESTORE_POINT"));
+  for (const Arguments& asking : {Arguments{"replay", "--help"}, {"-h"}, {"help"}})
+    EXPECT_THAT(run(Arguments{replay_demo()} + asking).output(), HasSubstr("--until RESTORE_POINT"));
+  EXPECT_EQ(run({replay_demo(), "--version"}).output(), "replay_demo " LATCHKEY_VERSION "\n");
 }
 
 TEST_F(StandbyTest, BadFlagsAreRefused) {
   const std::vector<std::pair<Arguments, std::string>> cases = {
-      {{"--records=1"}, "replay has no flag --records"},
-      {{"--logical=-1"}, "'-1' is not a valid value for --logical"},
-      {{"--logical"}, "--logical needs a value"},
+      {{"--records=1"}, "not expected: --records"},
+      {{"--logical=-1"}, "--logical must be a whole number"},
+      {{"--logical"}, "--logical"},
+      {{"--physical=1", "--mirror=", "--processes"}, "--mirror needs a value"},
+      {{"--start=3000028"}, "--start must be an LSN"},
+      {{"--start=FFFFFFFF/0"}, "--start must be an LSN"},
+      {{"--logical=1000", "--physical=1"}, "at most 1000"},
       {{"--logical=4294967295", "--physical=2"}, "at most 1000"},
       {{"--readers=201"}, "at most 200"},
       {{"--logical=3", "--max_senders=2"}, "too few for 3"},
       {{"--wakeup=loud"}, "one of watermark, cv"},
       {{"--mirror=copy"}, "needs --physical"},
       {{"--liveness=pipe"}, "needs --processes"},
-      {{"another"}, "one folder"}};
+      {{"another"}, "not expected: another"}};
   for (const auto& [flags, message] : cases) {
     const Outcome outcome = replay(dir.path(), flags);
     EXPECT_EQ(outcome.status, 2) << message;

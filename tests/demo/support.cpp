@@ -67,6 +67,14 @@ Process::~Process() {
   ::waitpid(pid_, nullptr, 0);
 }
 
+void Process::when_stopped(const std::function<void()>& meanwhile) const {
+  siginfo_t event = {};
+  check(TEMP_FAILURE_RETRY(::waitid(P_PID, pid_, &event, WSTOPPED | WEXITED | WNOWAIT)), "wait for a child");
+  if (event.si_code != CLD_STOPPED) throw std::runtime_error("it ended: " + read_file(output_ / "err"));
+  meanwhile();
+  ::kill(pid_, SIGCONT);
+}
+
 Outcome Process::wait() {
   int ending = 0;
   check(TEMP_FAILURE_RETRY(::waitpid(pid_, &ending, 0)), "wait for a child");
@@ -78,9 +86,12 @@ Outcome Process::wait() {
 std::string replay_demo() { return from_environment("REPLAY_DEMO"); }
 
 Outcome replay(const fs::path& dir, const Arguments& flags) {
-  Arguments arguments = {replay_demo(), "replay", dir, "--json"};
-  arguments.insert(arguments.end(), flags.begin(), flags.end());
-  return run(arguments);
+  return run(Arguments{replay_demo(), "replay", dir, "--json"} + flags);
+}
+
+Arguments with_fault(const std::string& fault) {
+  return {"env", "DISK_FAULT=" + fault, "LD_PRELOAD=" + from_environment("FAILING_DISK"),
+          "ASAN_OPTIONS=verify_asan_link_order=0"};
 }
 
 std::string postgres_program(const std::string& name) {

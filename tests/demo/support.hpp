@@ -14,6 +14,11 @@ namespace demo::test {
 namespace fs = std::filesystem;
 using Arguments = std::vector<std::string>;
 
+inline Arguments operator+(Arguments left, const Arguments& right) {
+  left.insert(left.end(), right.begin(), right.end());
+  return left;
+}
+
 class TempDir {
  public:
   TempDir();
@@ -45,6 +50,8 @@ class Process {
   ~Process();
 
   pid_t pid() const { return pid_; }
+  // Waits until it has stopped itself, calls `meanwhile`, and lets it go on.
+  void when_stopped(const std::function<void()>& meanwhile) const;
   Outcome wait();
 
  private:
@@ -58,6 +65,8 @@ inline Outcome run(const Arguments& arguments) { return Process(arguments).wait(
 std::string replay_demo();
 // `replay_demo replay DIR --json FLAGS...`
 Outcome replay(const fs::path& dir, const Arguments& flags = {});
+// What to put before a command for it to meet one of the faults of failing_disk.cpp.
+Arguments with_fault(const std::string& fault);
 // One of PostgreSQL's programs, from $PGBIN.
 std::string postgres_program(const std::string& name);
 
