@@ -91,6 +91,16 @@ std::string damaged(std::string file, std::uint8_t flags, std::span<const std::u
   return file;
 }
 
+template <class Call>
+bool works(Call call) {
+  try {
+    call();
+    return true;
+  } catch (const std::system_error&) {
+    return false;
+  }
+}
+
 void use(const Region& region) {
   require(region.peers() == std::vector{region.self()}, "a copy has no member but the one who opened it");
   static_cast<void>(region.creator().alive());
@@ -101,7 +111,7 @@ void use(const Region& region) {
   // Until the table is full, so that it takes the slots of the dead.
   std::deque<latchkey::WaitSet> sets;
   std::size_t armed = 0;
-  latchkey::detail::attempt([&] {
+  works([&] {
     for (; armed < 3; ++armed) {
       add_all(sets.emplace_back(), region, 1);
       static_cast<void>(sets.back().arm());  // Clearing away the dead may wake it.
@@ -110,16 +120,6 @@ void use(const Region& region) {
   region->mark.advance(1);
   region->cv.notify_one();
   for (std::size_t i = 0; i < armed; ++i) require(sets[i].poll().size() == 2, "two sources are ready");
-}
-
-template <class Call>
-bool works(Call call) {
-  try {
-    call();
-    return true;
-  } catch (const std::system_error&) {
-    return false;
-  }
 }
 
 }  // namespace

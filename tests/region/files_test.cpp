@@ -15,37 +15,10 @@ namespace {
 
 using detail::RegionHeader;
 
-const SharedRegion::Options kSmall{.waiters = 8, .members = 8};
-const SharedRegion::Options kFilled{.waiters = 8, .members = 8, .fill = [](Shared& s) { s.plain = 42; }};
-
-constexpr uid_t kAlice = 60001;
-constexpr uid_t kBob = 60002;
-constexpr gid_t kStaff = 60010;
-constexpr gid_t kGuests = 60011;
-
-mode_t mode_of(const fs::path& path) { return static_cast<mode_t>(fs::status(path).permissions()) & 0777; }
-
-testing::AssertionResult as_user(uid_t user, gid_t group, const std::function<void()>& body) {
-  return in_child([&] {
-    ASSERT_TRUE(become_user(user, group));
-    body();
-  });
-}
-
-// Both ways of sleeping, so a doorbell too.
-void expect_works(const SharedRegion& region) {
-  const std::uint64_t next = region->pong.mark.value() + 1;
-  EXPECT_FALSE(region->pong.mark.wait_for(1us, next));
-  WaitSet set;
-  set.add(region->pong.mark.at_least(next), 1);
-  ASSERT_TRUE(set.arm());
-  region->pong.mark.advance(next);
-  EXPECT_TRUE(is_readable(set));
-  EXPECT_THAT(tags_of(set.poll()), ElementsAre(1));
-}
-
 class Files : public RegionTest {
  protected:
+  using RegionTest::RegionTest;
+
   void expect_removes_all() const {
     SharedRegion::remove(path);
     EXPECT_THAT(names_in(home), IsEmpty());
@@ -102,7 +75,9 @@ TEST_F(Files, ExtraBytesAreZeroedAlignedAndShared) {
   const SharedRegion region = create({.extra_bytes = 5000, .fill = fill});
   const SharedRegion other = open();
   ASSERT_EQ(other.extra().size(), 5000U);
-  EXPECT_EQ(reinterpret_cast<std::uintptr_t>(other.extra().data()) % 4096, 0U);
+  EXPECT_EQ(reinterpret_cast<std::uintptr_t>(other.extra().data()) % ::sysconf(_SC_PAGESIZE), 0U);
+  // A mapping begins on a page, so the place in the file decides where pages are larger.
+  EXPECT_EQ(contents_of(path).rfind('\7') % 65536, 4999U);
   EXPECT_EQ(std::ranges::count(other.extra(), std::byte{0}), 4999);
   EXPECT_EQ(other.extra().back(), std::byte{7});
   EXPECT_TRUE(
@@ -121,13 +96,15 @@ TEST_F(Files, MovingKeepsTheMembershipAndAssigningEndsOne) {
 }
 
 TEST_F(Files, BadOptionsAndPathsAreRefused) {
-  const std::array<SharedRegion::Options, 7> bad{{{.waiters = 0},
+  const std::array<SharedRegion::Options, 9> bad{{{.waiters = 0},
                                                   {.waiters = 262'145},
                                                   {.members = 0},
                                                   {.members = 4097},
                                                   {.extra_bytes = SIZE_MAX},
                                                   {.mode = 0400},
-                                                  {.mode = 04600}}};
+                                                  {.mode = 04600},
+                                                  {.group = 0},
+                                                  {.mode = 0660, .group = static_cast<gid_t>(-1)}}};
   for (const auto& options : bad)
     EXPECT_TRUE(refuses(EINVAL, "must", [&] { static_cast<void>(create(options)); }));
   const auto create_at = [](const fs::path& at) {
@@ -324,6 +301,21 @@ TEST_F(Files, AnotherTypeOrFormatIsRefusedAndUnchanged) {
   expect_refused_unchanged(EPROTO, "architecture");
 }
 
+// The last release of that format wrote this file, for a Region<int> with one member and one waiter.
+TEST_F(Files, AFileOfFormat1IsRefusedAndUnchangedAndCanBeRemoved) {
+  fs::copy_file(FORMAT_1_FILE, path);
+  expect_refused_unchanged(EPROTO, "format version 1");
+  EXPECT_TRUE(refuses(EPROTO, "format version 1", [&] { static_cast<void>(inspect(path)); }));
+  expect_removes_all();
+
+  fs::copy_file(FORMAT_1_FILE, path);
+  fs::create_directory(folder);
+  ASSERT_EQ(::mkfifo((folder / "1f-m4096").c_str(), 0600), 0);
+  EXPECT_TRUE(refuses(EPROTO, "format version 1", [&] { static_cast<void>(open_or_create()); }));
+  EXPECT_THAT(names_in(folder), ElementsAre("1f-m4096"));
+  expect_removes_all();
+}
+
 TEST_F(Files, DamageIsRefusedAndUnchanged) {
   const std::string whole = lone_file();
   RegionHeader header;
@@ -353,7 +345,24 @@ TEST_F(Files, DamageIsRefusedAndUnchanged) {
   expect_removes_all();
 }
 
-TEST_F(Files, AnEmptyFileOrOneFromBeforeARebootGivesWayToACreator) {
+TEST_F(Files, ARegionInMemoryIsNeverFromBeforeAReboot) {
+  static_cast<void>(create(kFilled));
+  rewrite_header([](RegionHeader& header) { header.boot[0] = '?'; });  // As a container would see it.
+  EXPECT_EQ(open()->plain, 42);
+  EXPECT_EQ(open_or_create()->plain, 42);
+  EXPECT_TRUE(refuses(EEXIST, "exists", [&] { static_cast<void>(create()); }));
+}
+
+class FilesOnDisk : public Files {
+ protected:
+  FilesOnDisk() : Files(fs::current_path()) {}
+  void SetUp() override {
+    const auto directory = detail::Descriptor::open(AT_FDCWD, home.c_str(), O_RDONLY);
+    if (*detail::is_in_memory(directory.get())) GTEST_SKIP() << "the working directory is on no disk";
+  }
+};
+
+TEST_F(FilesOnDisk, AnEmptyFileOrOneFromBeforeARebootGivesWayToACreator) {
   write_file(path, "");
   EXPECT_TRUE(refuses(ENODATA, "empty", [&] { static_cast<void>(open()); }));
   const auto reboot = [&] { rewrite_header([](RegionHeader& header) { header.boot[0] = '?'; }); };
@@ -458,7 +467,7 @@ TEST_F(Files, ALackOfDescriptorsIsAnErrorThatLeavesNothing) {
     std::exception_ptr failure;
     {
       const DescriptorShortage shortage(spare);
-      failure = detail::attempt(call);
+      failure = attempt(call);
     }
     EXPECT_TRUE(!failure || refuses(EMFILE, "", [&] { std::rethrow_exception(failure); }));
     return !failure;
@@ -479,14 +488,12 @@ TEST_F(Files, ALackOfDescriptorsIsAnErrorThatLeavesNothing) {
   for (std::size_t spare = 0; !succeeds_with(spare, use); ++spare) EXPECT_EQ(region->peers().size(), 1U);
 }
 
-TEST_F(Files, ALackOfDescriptorsDoesNotHideAReboot) {
+TEST_F(FilesOnDisk, ALackOfDescriptorsDoesNotHideAReboot) {
   static_cast<void>(create(kSmall));
   rewrite_header([](RegionHeader& header) { header.boot[0] = '?'; });
-  const auto file = detail::open_region_file(path, O_RDONLY);
-  const RegionHeader header = detail::read_header(file.get(), path);
-  const std::exception_ptr failure = detail::attempt([&] {
-    const DescriptorShortage shortage(0);
-    EXPECT_TRUE(detail::outlived_reboot(file.get(), header));
+  const std::exception_ptr failure = attempt([&] {
+    const DescriptorShortage shortage(1);  // Enough for the file, but not for the boot id.
+    static_cast<void>(open());
   });
   ASSERT_TRUE(failure);
   EXPECT_TRUE(refuses(EMFILE, "boot", [&] { std::rethrow_exception(failure); }));
@@ -516,19 +523,19 @@ class EachSystemCall : public Files {
     const auto nothing = [] {};
     const auto whole = [&] { expect_works(create(kFilled)); };
     const auto lone = [&] { lone_file(); };
-    const auto stale = [&] {
+    const auto emptied = [&] {
       whole();
-      rewrite_header([](RegionHeader& header) { header.boot[0] = '?'; });
+      fs::resize_file(path, 0);
     };
     const auto join = [&] { EXPECT_EQ(open_or_create(kFilled)->plain, 42); };
     const auto open_if_there = [&] {
-      const std::exception_ptr failure = detail::attempt([&] { EXPECT_EQ(open()->plain, 42); });
+      const std::exception_ptr failure = attempt([&] { EXPECT_EQ(open()->plain, 42); });
       if (failure && !refuses(ENOENT, "does not exist", [&] { std::rethrow_exception(failure); }))
         std::rethrow_exception(failure);
     };
     const auto remove = [&] { SharedRegion::remove(path); };
     for (const Job& job :
-         {Job{"create", nothing, join}, Job{"replace", stale, join}, Job{"open", whole, open_if_there},
+         {Job{"create", nothing, join}, Job{"replace", emptied, join}, Job{"open", whole, open_if_there},
           Job{"open a copy", lone, join}, Job{"remove", whole, remove}, Job{"remove a copy", lone, remove}}) {
       SCOPED_TRACE(job.name);
       for_each_system_call([&](Breakpoint& breakpoint) {
@@ -585,7 +592,7 @@ TEST_F(EachSystemCall, RemoveCleansUpAfterADeath) {
 TEST_F(EachSystemCall, AFailureIsAnErrorThatLeaksNothing) {
   for_each_job([&](const Job& job, Breakpoint& breakpoint) {
     Child child([&] {
-      detail::attempt([&] { Breakpoint::trace(job.call); });
+      attempt([&] { Breakpoint::trace(job.call); });
       EXPECT_EQ(descriptors(), descriptors_at_start);
       EXPECT_EQ(mappings(), 0U);
       expect_restarts();
@@ -604,7 +611,7 @@ TEST_F(EachSystemCall, AFailureThatLastsIsNoEndlessLoop) {
     scout.kill();
     EXPECT_TRUE(in_child([&] {
       refuse({breakpoint.system_call()}, EIO);
-      detail::attempt(job.call);
+      attempt(job.call);
     })) << "system call "
         << breakpoint.system_call();
   });
@@ -613,7 +620,7 @@ TEST_F(EachSystemCall, AFailureThatLastsIsNoEndlessLoop) {
 TEST_F(EachSystemCall, AFailureInTheLifeOfAnAnonymousRegionLeaksNothing) {
   for_each_system_call([&](Breakpoint& breakpoint) {
     Child child([&] {
-      detail::attempt([] { Breakpoint::trace([] { static_cast<void>(SharedRegion::anonymous(kSmall)); }); });
+      attempt([] { Breakpoint::trace([] { static_cast<void>(SharedRegion::anonymous(kSmall)); }); });
       EXPECT_EQ(descriptors(), descriptors_at_start);
       expect_works(SharedRegion::anonymous(kSmall));
     });
@@ -650,7 +657,7 @@ TEST_F(EachSystemCall, AFailureInAWaitOrAForkDeclaresNobodyDead) {
   };
   for_each_system_call([&](Breakpoint& breakpoint) {
     Child child([&] {
-      detail::attempt([&] { Breakpoint::trace(use); });
+      attempt([&] { Breakpoint::trace(use); });
       use();
       EXPECT_EQ(region.peers().size(), 2U);
     });

@@ -15,8 +15,8 @@ namespace latchkey::test {
 namespace {
 
 // Its name has what a careless program would trip over.
-fs::path make_home() {
-  std::string name = "/dev/shm/latchkey test 'é\xff' XXXXXX";
+fs::path make_home(const fs::path& parent) {
+  std::string name = parent / "latchkey test 'é\xff' XXXXXX";
   if (::mkdtemp(name.data()) == nullptr) throw std::system_error(errno, std::generic_category(), "mkdtemp");
   fs::permissions(name, fs::perms::all | fs::perms::sticky_bit);
   return name;
@@ -33,12 +33,12 @@ user_regs_struct registers_of(pid_t child) {
 
 // Negative for the calls of an allocator or a sanitizer, and for those that cannot fail.
 long system_call_of(pid_t child) {
-  constexpr std::array<long, 25> kOfFiles{
-      SYS_openat,     SYS_read,      SYS_pread64,       SYS_pwrite64,        SYS_fstat,
-      SYS_newfstatat, SYS_lstat,     SYS_mkdir,         SYS_mknodat,         SYS_unlink,
-      SYS_unlinkat,   SYS_renameat,  SYS_renameat2,     SYS_fchmod,          SYS_fchown,
-      SYS_fcntl,      SYS_flock,     SYS_fallocate,     SYS_fdatasync,       SYS_getdents64,
-      SYS_getrandom,  SYS_epoll_ctl, SYS_epoll_create1, SYS_get_robust_list, kEndOfTrace};
+  constexpr std::array<long, 26> kOfFiles{
+      SYS_openat,    SYS_read,       SYS_pread64,   SYS_pwrite64,  SYS_fstat,         SYS_newfstatat,
+      SYS_lstat,     SYS_mkdir,      SYS_mknodat,   SYS_unlink,    SYS_unlinkat,      SYS_renameat,
+      SYS_linkat,    SYS_fchmod,     SYS_fchown,    SYS_fcntl,     SYS_flock,         SYS_fallocate,
+      SYS_fdatasync, SYS_getdents64, SYS_getrandom, SYS_epoll_ctl, SYS_epoll_create1, SYS_get_robust_list,
+      SYS_fstatfs,   kEndOfTrace};
   const user_regs_struct registers = registers_of(child);
   const auto call = static_cast<long>(registers.orig_rax);
   const bool maps_file = call == SYS_mmap && (registers.r10 & MAP_SHARED) != 0;
@@ -85,7 +85,7 @@ std::size_t descriptors() {
   return static_cast<std::size_t>(std::ranges::count_if(fs::directory_iterator("/proc/self/fd"), counts));
 }
 
-RegionTest::RegionTest() : home(make_home()) {}
+RegionTest::RegionTest(const fs::path& parent) : home(make_home(parent)) {}
 
 RegionTest::~RegionTest() {
   EXPECT_EQ(descriptors(), descriptors_at_start);
@@ -111,6 +111,26 @@ std::size_t RegionTest::mappings() const {
   return count;
 }
 
+void expect_works(const SharedRegion& region) {
+  const std::uint64_t next = region->pong.mark.value() + 1;
+  EXPECT_FALSE(region->pong.mark.wait_for(1us, next));
+  WaitSet set;
+  set.add(region->pong.mark.at_least(next), 1);
+  ASSERT_TRUE(set.arm());
+  region->pong.mark.advance(next);
+  EXPECT_TRUE(is_readable(set));
+  EXPECT_THAT(tags_of(set.poll()), ElementsAre(1));
+}
+
+std::exception_ptr attempt(const std::function<void()>& call) {
+  try {
+    call();
+  } catch (const std::exception&) {
+    return std::current_exception();
+  }
+  return nullptr;
+}
+
 testing::AssertionResult refuses(int code, std::string_view words, const std::function<void()>& call) {
   try {
     call();
@@ -128,6 +148,8 @@ std::vector<std::string> names_in(const fs::path& folder) {
   std::ranges::sort(names);
   return names;
 }
+
+mode_t mode_of(const fs::path& path) { return static_cast<mode_t>(fs::status(path).permissions()) & 0777; }
 
 std::string contents_of(const fs::path& file) {
   std::ostringstream contents;
@@ -202,12 +224,21 @@ bool enter_namespaces(int kinds) {
   return (kinds & CLONE_NEWNS) == 0 || ::mount(nullptr, "/", nullptr, MS_REC | MS_PRIVATE, nullptr) == 0;
 }
 
-bool become_user(uid_t user, gid_t group) {
-  if (::setgroups(0, nullptr) != 0 || ::setgid(group) != 0 || ::setuid(user) != 0) return false;
+bool become_user(uid_t user, gid_t group, const std::vector<gid_t>& other_groups) {
+  if (::setgroups(other_groups.size(), other_groups.data()) != 0 || ::setgid(group) != 0 ||
+      ::setuid(user) != 0)
+    return false;
   // The change has cleared both.
   ::prctl(PR_SET_PDEATHSIG, SIGKILL);
   ::prctl(PR_SET_DUMPABLE, 1);
   return true;
+}
+
+testing::AssertionResult as_user(uid_t user, gid_t group, const std::function<void()>& body) {
+  return in_child([&] {
+    ASSERT_TRUE(become_user(user, group));
+    body();
+  });
 }
 
 bool can(const std::function<bool()>& action) {

@@ -21,12 +21,21 @@ using testing::ElementsAre;
 using testing::IsEmpty;
 using testing::UnorderedElementsAre;
 
+inline const SharedRegion::Options kSmall{.waiters = 8, .members = 8};
+inline const SharedRegion::Options kFilled{
+    .waiters = 8, .members = 8, .fill = [](Shared& s) { s.plain = 42; }};
+
+inline constexpr uid_t kAlice = 60001;
+inline constexpr uid_t kBob = 60002;
+inline constexpr gid_t kStaff = 60010;
+inline constexpr gid_t kGuests = 60011;
+
 // All but the eventfds, which the library keeps for its next sleeper.
 std::size_t descriptors();
 
 class RegionTest : public testing::Test {
  protected:
-  RegionTest();
+  explicit RegionTest(const fs::path& parent = "/dev/shm");
   ~RegionTest() override;
 
   [[nodiscard]] SharedRegion create(const SharedRegion::Options& options = {}) const;
@@ -42,10 +51,17 @@ class RegionTest : public testing::Test {
   const fs::path folder = home / "region.latchkey";
 };
 
+// Waits and wakes in both ways of sleeping, on a futex and in epoll.
+void expect_works(const SharedRegion& region);
+
+// Runs the call, and returns what it threw, if anything.
+std::exception_ptr attempt(const std::function<void()>& call);
+
 // Whether the call throws a std::system_error of this code, whose message has these words.
 testing::AssertionResult refuses(int code, std::string_view words, const std::function<void()>& call);
 
 std::vector<std::string> names_in(const fs::path& folder);
+mode_t mode_of(const fs::path& path);
 std::string contents_of(const fs::path& file);
 void write_file(const fs::path& file, std::string_view contents);
 
@@ -68,7 +84,9 @@ std::vector<std::uint64_t> tags_of(const Events& events);
 
 // Each moves the calling process, and returns false if the system refuses.
 bool enter_namespaces(int kinds);
-bool become_user(uid_t user, gid_t group);
+bool become_user(uid_t user, gid_t group, const std::vector<gid_t>& other_groups = {});
+// Runs the body in a child.
+testing::AssertionResult as_user(uid_t user, gid_t group, const std::function<void()>& body);
 // Asks in a child.
 bool can(const std::function<bool()>& action);
 

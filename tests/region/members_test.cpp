@@ -45,8 +45,10 @@ void play_ping_pong(const SharedRegion& region, const Peer& peer) {
 // Whether its alive flag shows it alive, with no question to the kernel.
 bool is_alive_without_asking(const Peer& peer) {
   return can([&] {
+    const Peer fresh = peer;
+    if (!fresh.alive()) return false;  // A Peer's first call may ask.
     forbid({SYS_fcntl});
-    return peer.alive();
+    return fresh.alive();
   });
 }
 

@@ -8,13 +8,20 @@ echo_peer = executable(
 
 region_test = executable(
   'region_test',
-  files('crashes_test.cpp', 'files_test.cpp', 'fixture.cpp', 'members_test.cpp'),
-  cpp_args: '-DECHO_PEER="@0@"'.format(echo_peer.full_path()),
+  files('crashes_test.cpp', 'files_test.cpp', 'fixture.cpp', 'hosts_test.cpp', 'members_test.cpp'),
+  cpp_args: [
+    '-DECHO_PEER="@0@"'.format(echo_peer.full_path()),
+    '-DFORMAT_1_FILE="@0@"'.format(meson.current_source_dir() / 'format_1.region'),
+  ],
   link_depends: echo_peer,
-  override_options: ['unity=on', 'optimization=1'],
+  override_options: ['unity=on', 'unity_size=8', 'optimization=1'],
   dependencies: [test_support_dep, gmock_dep],
 )
 
+test(
+  'region_without_exceptions',
+  executable('without_exceptions', 'without_exceptions.cpp', cpp_args: '-fno-exceptions', dependencies: latchkey_dep),
+)
 test('region', region_test, protocol: 'gtest', timeout: 300)
 test(
   'region_long',

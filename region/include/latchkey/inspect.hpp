@@ -5,6 +5,7 @@
 #pragma once
 
 #include <latchkey/detail/region/region_folder.hpp>
+#include <latchkey/detail/region/region_layout.hpp>
 #include <latchkey/waiters.hpp>
 
 namespace latchkey {
@@ -31,11 +32,11 @@ std::vector<WaiterInfo> waiters_in(const RegionMapping& mapping, IsAlive is_aliv
 }  // namespace detail
 
 [[nodiscard]] inline std::vector<WaiterInfo> inspect(const std::filesystem::path& path) {
-  const detail::Descriptor file = detail::open_region_file(path, O_RDONLY);
-  if (!file) detail::refuse_region(ENOENT, path, "does not exist");
-  const detail::RegionMapping mapping(file.get(), detail::read_header(file.get(), path), PROT_READ);
+  const detail::OpenFile file = detail::open_region_file(path, O_RDONLY).or_throw(path);
+  const detail::RegionHeader header = detail::read_header(file).or_throw(path);
+  const auto mapping = detail::RegionMapping::map(file.fd.get(), header, PROT_READ).or_throw(path);
   return detail::waiters_in(mapping, [&](PeerId id) {
-    return detail::is_member_slot_locked(file.get(), detail::member_index(id));
+    return detail::is_member_slot_locked(file.fd.get(), detail::member_index(id));
   });
 }
 

@@ -27,8 +27,12 @@ class Peer {
 
   [[nodiscard]] PeerId id() const noexcept { return id_; }
 
-  // One load for a living member. Once false it stays false. Safe in a signal handler.
+  // For a living member, one load and a count in this Peer, so give each busy thread its own copy. Once false
+  // it stays false. Safe in a signal handler.
   [[nodiscard]] bool alive() const noexcept {
+    if (calls_.is_check_due()) [[unlikely]] {
+      return seems_alive();
+    }
     if (slot_->flag().reading() == healthy_) [[likely]] {
       return true;
     }
@@ -48,10 +52,36 @@ class Peer {
   friend class Region;
   friend class MembershipChanged;
 
+  // An alive flag can stay raised after a death, and only the clock shows that it is no longer to be trusted.
+  // Reading that costs too much for each call, so the first and every 256th do. A copy starts afresh.
+  class CallCount {
+   public:
+    CallCount() = default;
+    CallCount(const CallCount& /*other*/) noexcept {}
+    CallCount& operator=(const CallCount& /*other*/) noexcept {
+      count_.store(0, std::memory_order_relaxed);
+      return *this;
+    }
+
+    // Threads that share a Peer may lose each other's counts, which only puts a check off a little.
+    bool is_check_due() noexcept {
+      const std::uint8_t count = count_.load(std::memory_order_relaxed);
+      count_.store(static_cast<std::uint8_t>(count + 1), std::memory_order_relaxed);
+      return count == 0;
+    }
+
+   private:
+    std::atomic<std::uint8_t> count_{0};
+  };
+
   Peer(std::shared_ptr<detail::Membership> membership, PeerId peer) noexcept
       : membership_(std::move(membership)), id_(peer) {
     if (const detail::MemberSlot* slot = membership_->member_table().slot(id_)) slot_ = slot;
     healthy_ = slot_->healthy_reading(id_);
+  }
+
+  [[nodiscard, gnu::noinline]] bool seems_alive() const noexcept {
+    return membership_ && membership_->member_table().seems_alive(id_);
   }
 
   [[nodiscard, gnu::noinline]] bool alive_slow() const noexcept {
@@ -67,13 +97,14 @@ class Peer {
   const detail::MemberSlot* slot_ = empty_slot();
   PeerId id_{};
   std::uint64_t healthy_ = detail::AliveFlag::kNoReading;
+  mutable CallCount calls_;
 };
 
 class Peer::Exited final : public Waitable {
  public:
   explicit Exited(Peer peer) noexcept : peer_(std::move(peer)) {}
 
-  [[nodiscard]] bool ready() override { return !peer_.alive(); }
+  [[nodiscard]] bool ready() override { return !peer_.seems_alive(); }
   [[nodiscard]] detail::WaitSubject subject() const noexcept override {
     return {WaitKind::peer, nullptr, detail::bits_of(peer_.id_)};
   }
@@ -84,9 +115,9 @@ class Peer::Exited final : public Waitable {
 
   // Without a death FIFO only a second look can see the exit, and only a member's waits make one.
   void arm(detail::Waiter<Platform>& waiter) override {
-    if (has_fifo_ || waiter.table().shared() || !peer_.alive()) return;
-    detail::refuse_region(ENOENT, peer_.membership_->folder().path(),
-                          "has been removed, so only its members can wait for a member's exit");
+    if (has_fifo_ || waiter.table().shared() || !peer_.seems_alive()) return;
+    detail::Error(ENOENT, "has been removed, so only its members can wait for a member's exit")
+        .raise(peer_.membership_->folder().path());
   }
 
   [[nodiscard]] std::size_t lifelines() const noexcept override { return peer_.membership_ ? 1 : 0; }
@@ -117,7 +148,7 @@ class MembershipChanged final : public Waitable {
     // peers() may have listed a member that was then killed before it could count its join.
     return membership_->joins() != joins_ ||
            membership_->member_table().listed_generations() > generations_ || membership_->has_left() ||
-           std::ranges::any_of(others_, [](const Peer& peer) { return !peer.alive(); });
+           std::ranges::any_of(others_, [](const Peer& peer) { return !peer.seems_alive(); });
   }
   [[nodiscard]] detail::WaitSubject subject() const noexcept override { return {WaitKind::membership}; }
   [[nodiscard]] detail::Table<Platform>& table() const override { return membership_->table(); }

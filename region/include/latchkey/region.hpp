@@ -87,33 +87,35 @@ class Region {
     // A sleeping thread counts once for each of the Region's objects that it waits on.
     std::size_t waiters = 4096;
     std::size_t members = 1024;
-    std::size_t extra_bytes = 0;  // Zeroed and page-aligned: see extra().
-    mode_t mode = 0600;           // Exactly; the umask is not applied.
-    Fill fill{};                  // Runs after T's constructor, before anyone else can open the Region.
+    std::size_t extra_bytes = 0;   // Zeroed and page-aligned: see extra().
+    mode_t mode = 0600;            // Exactly; the umask is not applied.
+    std::optional<gid_t> group{};  // The group that `mode` admits, if not the creator's own.
+    Fill fill{};                   // Runs after T's constructor, before anyone else can open the Region.
   };
 
   // Each throws a std::system_error that names the cause. None follows a symbolic link at `path`.
 
   [[nodiscard]] static Region create(const std::filesystem::path& path, const Options& options = {}) {
-    return Region(detail::create_region(path, request(options), detail::IfExists::refuse));
+    return Region(detail::create_region(path, request(options), detail::IfExists::refuse).or_throw(path));
   }
 
   [[nodiscard]] static Region open(const std::filesystem::path& path) {
-    return Region(detail::open_region(path, data_type()));
+    return Region(detail::open_region(path, data_type()).or_throw(path));
   }
 
   [[nodiscard]] static Region open_or_create(const std::filesystem::path& path, const Options& options = {}) {
-    return Region(detail::create_region(path, request(options), detail::IfExists::open));
+    return Region(detail::create_region(path, request(options), detail::IfExists::open).or_throw(path));
   }
 
   // For sharing with the children of fork. It removes itself.
   [[nodiscard]] static Region anonymous(const Options& options = {}) {
-    return Region(detail::create_anonymous(request(options)), /*anonymous=*/true);
+    return Region(detail::create_anonymous(request(options)).or_throw(detail::kAnonymousHome),
+                  /*anonymous=*/true);
   }
 
   // Deletes all that create() made, and returns whether there was anything. Do it when the members are done:
   // they keep the memory, but nobody can join them.
-  static bool remove(const std::filesystem::path& path) { return detail::remove_region(path); }
+  static bool remove(const std::filesystem::path& path) { return detail::remove_region(path).or_throw(path); }
 
   Region(Region&& other) noexcept
       : membership_(std::move(other.membership_)),
@@ -172,7 +174,8 @@ class Region {
 
   // The waiters of all members.
   [[nodiscard]] std::vector<WaiterInfo> waiters() const {
-    return detail::waiters_in(membership_->mapping(), [this](PeerId id) { return peer(id).alive(); });
+    return detail::waiters_in(membership_->mapping(),
+                              [this](PeerId id) { return membership_->member_table().is_alive(id); });
   }
 
  private:
@@ -201,7 +204,8 @@ class Region {
       T* data = new (mapping.data()) T();
       if (fill) fill(*data, mapping.extra());
     };
-    return {options.waiters, options.members, options.extra_bytes, options.mode, data_type(), construct};
+    return {options.waiters, options.members, options.extra_bytes, options.mode, options.group,
+            data_type(),     construct};
   }
 
   std::shared_ptr<detail::Membership> membership_;

@@ -75,19 +75,19 @@ class AliveFlag {
     }
   }
 
-  // True proves that the member lives; false proves nothing. Only the generation's bits in `mask` count.
-  [[nodiscard]] bool is_raised(std::uint64_t generation, std::uint32_t mask = UINT32_MAX) const noexcept {
+  // False proves nothing: the holder may have exited alone.
+  [[nodiscard]] bool is_raised(std::uint64_t generation) const noexcept {
     const std::uint64_t seen = read(mutex_);
     if ((seen & FUTEX_TID_MASK) == 0) return false;
-    const std::uint64_t differs = (seen >> 32 ^ stamp_of(generation)) & (mask | kStamped | kGuarded);
+    const std::uint64_t differs = seen >> 32 ^ stamp_of(generation);
     if (differs == 0) [[likely]] {
       return true;
     }
     return differs == kGuarded && (read(exec_guard_) & FUTEX_TID_MASK) != 0;
   }
 
-  // While reading() stays equal to this, the member lives: a test of one comparison. It is never equal if the
-  // flag is not raised now, or needs its exec guard.
+  // While reading() stays equal to this, the flag is raised: a test of one comparison. It is never equal if
+  // the flag is not raised now, or needs its exec guard.
   [[nodiscard]] std::uint64_t healthy_reading(std::uint64_t generation) const noexcept {
     const std::uint64_t seen = reading();
     return seen >> 32 == stamp_of(generation) && (seen & FUTEX_TID_MASK) != 0 ? seen : kNoReading;

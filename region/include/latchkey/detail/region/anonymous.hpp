@@ -10,44 +10,48 @@ inline const char* const kAnonymousHome = "/dev/shm/";
 inline constexpr std::string_view kAnonymousPrefix = "latchkey-anonymous-";
 
 // A Region in use is never taken for deserted: its creator holds the folder's lock until it is a member, and
-// a child is a member before it is forked.
-inline void remove_if_deserted(const std::string& path) {
+// a child is a member before it is forked. Returns whether it is gone.
+inline bool remove_if_deserted(const std::string& path) {
   RegionFolder folder(path);
   FolderLock lock(folder);
-  if (!lock.try_take()) return;
-  const Descriptor file = folder.open_file();
-  if (file ? has_living_member(file.get()) : errno != ENOENT) return;
-  folder.remove_file();
-  folder.remove_folder();
+  if (lock.take(kAlready)) return false;
+  Result<OpenFile> file = open_region_file(path, O_RDWR);
+  const bool deserted = file.error() ? file.error().code() == ENOENT : !has_living_member(file->fd.get());
+  return deserted && !folder.remove_all();
 }
 
-inline std::shared_ptr<Membership> create_anonymous(const RegionRequest& request) {
-  const Descriptor home = Descriptor::open(AT_FDCWD, kAnonymousHome, O_RDONLY | O_DIRECTORY);
-  if (!home) refuse(errno, "cannot open /dev/shm for an anonymous region");
-  for (const std::string& entry : list_folder(home.get())) {
-    std::string_view name = entry;
-    if (!name.starts_with(kAnonymousPrefix) || !name.ends_with(RegionFolder::kSuffix)) continue;
+// A sweep looks at every anonymous Region. The more it finds in use, the more calls skip the next sweep, so
+// that a call costs a few looks on average. What one sweep fails to remove, a later one finds again.
+inline void sweep_deserted_regions() {
+  constexpr long kLooksPerCall = 8;
+  static constinit std::atomic<long> calls_to_skip{0};
+  if (calls_to_skip.fetch_sub(1, std::memory_order_relaxed) > 0) return;
+  long kept = 0;
+  static_cast<void>(for_each_name(AT_FDCWD, kAnonymousHome, [&kept](std::string_view name) {
+    if (!name.starts_with(kAnonymousPrefix) || !name.ends_with(RegionFolder::kSuffix)) return;
     name.remove_suffix(RegionFolder::kSuffix.size());
-    // A failure is ignored, since the next creator will try again.
-    attempt([name] { remove_if_deserted(std::string(kAnonymousHome).append(name)); });
-  }
-  const std::string path =
-      std::string(kAnonymousHome).append(kAnonymousPrefix) + std::to_string(random_bits());
+    if (!remove_if_deserted(std::string(kAnonymousHome).append(name))) ++kept;
+  }));
+  calls_to_skip.store(kept / kLooksPerCall, std::memory_order_relaxed);
+}
+
+inline Joined create_anonymous(const RegionRequest& request) {
+  sweep_deserted_regions();
+  Result<std::uint64_t> number = random_bits();
+  if (number.error()) return number.error();
+  const std::string path = std::string(kAnonymousHome).append(kAnonymousPrefix) + std::to_string(*number);
   return create_region(path, request, IfExists::refuse);
 }
 
 // Call after leaving. Of two members that leave at once, at least one sees that the other has.
 inline void remove_if_last(const Membership& membership) noexcept {
-  attempt([&] {
-    if (membership.self() == PeerId{}) return;
-    // A member may fork into a slot that the search has passed, and then leave.
-    for (std::optional<std::uint64_t> joins; joins != membership.joins();) {
-      joins = membership.joins();
-      if (!membership.member_table().list().living.empty()) return;
-    }
-    membership.folder().remove_file();
-    membership.folder().remove_folder();
-  });
+  if (membership.self() == PeerId{}) return;
+  // A member may fork into a slot that the search has passed, and then leave.
+  for (std::optional<std::uint64_t> joins; joins != membership.joins();) {
+    joins = membership.joins();
+    if (membership.member_table().first_living() != PeerId{}) return;
+  }
+  static_cast<void>(membership.folder().remove_all());  // If this fails, a sweep finds what is left.
 }
 
 }  // namespace latchkey::detail

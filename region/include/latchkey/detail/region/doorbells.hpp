@@ -4,6 +4,7 @@
 
 #include <latchkey/detail/queue/wake_fd_lease.hpp>
 #include <latchkey/detail/region/region_folder.hpp>
+#include <latchkey/detail/region/region_layout.hpp>
 #include <latchkey/detail/util/set_once.hpp>
 
 namespace latchkey::detail {
@@ -22,7 +23,7 @@ class Doorbells {
   // The doorbell keeps `owner`, which keeps this object and the table.
   std::unique_ptr<Doorbell> borrow(const Table<Platform>& table, std::shared_ptr<const void> owner) const {
     auto loan = Loan<Platform>::take(table, mapping_.doorbells());
-    if (!loan) refuse_region(ENOSPC, folder_.path(), "is full: it has no room for another wait set");
+    if (!loan) Error(ENOSPC, "is full: it has no room for another wait set").raise(folder_.path());
     Descriptor fifo = open_or_make(loan->number());
     return std::make_unique<Lent>(std::move(owner), std::move(*loan), std::move(fifo));
   }
@@ -35,7 +36,7 @@ class Doorbells {
       return;
     }
     const KeepErrno keep;
-    Descriptor fifo = folder_.open_here(name_of(number).c_str(), O_RDWR);
+    Descriptor fifo = folder_.open_fifo(name_of(number), O_RDWR);
     if (!fifo) return;  // The sleeper looks again within a second.
     Platform::ring(fifo.get());
     if (kept != nullptr && kept->offer(fifo.get() + 1) == fifo.get() + 1) fifo.release();
@@ -61,9 +62,9 @@ class Doorbells {
   }
 
   [[nodiscard]] Descriptor open_or_make(std::uint32_t number) const {
-    Descriptor fifo = folder_.open_here(name_of(number).c_str(), O_RDWR);
-    if (!fifo && errno != ENOENT) refuse_region(errno, folder_.path(), "cannot have a FIFO opened");
-    return fifo ? std::move(fifo) : folder_.make_fifo(name_of(number));
+    Descriptor fifo = folder_.open_fifo(name_of(number), O_RDWR);
+    if (!fifo && errno != ENOENT) Error(errno, "cannot have a FIFO opened").raise(folder_.path());
+    return fifo ? std::move(fifo) : folder_.make_fifo(name_of(number)).or_throw(folder_.path());
   }
 
   const RegionMapping& mapping_;

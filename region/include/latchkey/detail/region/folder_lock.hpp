@@ -4,6 +4,7 @@
 
 #include <latchkey/detail/region/forks.hpp>
 #include <latchkey/detail/region/region_folder.hpp>
+#include <latchkey/platform.hpp>
 
 #include <sys/file.h>
 
@@ -24,43 +25,45 @@ class FolderLock final : private ForkWatcher {
     forks_.remove(*this);
   }
 
-  // The next three open the folder and lock it.
-
-  // Returns false if there is no folder, or if another process has the lock.
-  [[nodiscard]] bool try_take() { return open() && try_lock() && !folder_.is_removed(); }
-
-  // Returns false if there is no folder.
-  [[nodiscard]] bool take() {
-    const Deadline deadline = deadline_in<Platform>(10 * kSecond);
-    while (open()) {
-      for (Backoff backoff; !try_lock(); backoff.pause()) {
-        if (expired<Platform>(deadline))
-          refuse_region(EBUSY, folder_.path(), "is still being created or removed after ten seconds");
-      }
-      if (!folder_.is_removed()) return true;
+  // Opens the folder and locks it. Fails with ENOENT if there is none.
+  Error take(Deadline deadline = deadline_in<Platform>(10 * kSecond)) {
+    for (Backoff backoff;; backoff.pause()) {
+      const Error error = try_take();
+      if (error.code() != EWOULDBLOCK) return error;
+      if (expired<Platform>(deadline)) return {EBUSY, "is still being created or removed after ten seconds"};
     }
-    return false;
   }
 
   // Returns whether it had to make the folder.
-  bool make_and_take(mode_t mode) {
-    bool made = false;
-    while (!take()) made = folder_.make(mode);
-    return made;
+  Result<bool> make_and_take() {
+    for (bool made = false;;) {
+      Error error = take();
+      if (!error) return made;
+      if (error.code() == ENOENT) error = folder_.make();
+      if (error && error.code() != EEXIST) return error;
+      made = !error;
+    }
   }
 
  private:
-  bool open() {
-    const auto no_fork = forks_.block_forks();
-    locked_ = false;
-    return folder_.try_open();
+  // Fails with EWOULDBLOCK if another process is at work on the folder.
+  Error try_take() {
+    for (;;) {
+      // Another user's new folder may be about to admit this one.
+      const bool is_new = folder_.is_new();
+      if (Error error = open_folder()) {
+        return is_new && error.code() == EACCES ? Error(EWOULDBLOCK, "is being created") : error;
+      }
+      locked_ = ::flock(folder_.descriptor(), LOCK_EX | LOCK_NB) == 0;
+      if (!locked_) return {errno, "cannot have its folder locked"};
+      if (Error error = folder_.check_present(); error.code() != ENOENT) return error;
+    }
   }
 
-  bool try_lock() {
-    locked_ = ::flock(folder_.descriptor(), LOCK_EX | LOCK_NB) == 0;
-    if (!locked_ && errno != EWOULDBLOCK)
-      refuse_region(errno, folder_.path(), "cannot have its folder locked");
-    return locked_;
+  Error open_folder() {
+    const auto no_fork = forks_.block_forks();
+    locked_ = false;
+    return folder_.open();
   }
 
   // If the child kept the descriptor, it would keep the lock after its parent's death.

@@ -5,11 +5,15 @@
 //                   process, in any PID namespace, and costs a system call to test.
 //   the death FIFO  a FIFO that the member holds open, whose hang-up wakes an epoll.
 //
+// The kernel can fail to lower a dead member's flag: an out-of-memory killer may free its robust list first,
+// and the kernel follows only 2,048 entries. So a flag is trusted only for a while after the lock was seen.
+//
 // Whoever finds a member dead records that here, so a death that has been seen once is seen by all for good.
 #pragma once
 
 #include <latchkey/detail/region/alive_flag.hpp>
 #include <latchkey/detail/region/occupancy.hpp>
+#include <latchkey/detail/region/result.hpp>
 
 namespace latchkey::detail {
 
@@ -19,7 +23,10 @@ class alignas(64) MemberSlot {
   [[nodiscard]] const Occupancy<Platform>& occupancy() const noexcept { return occupancy_; }
 
   // The caller holds the file lock.
-  void occupy(PeerId id) noexcept { occupancy_.occupy(id); }
+  void occupy(PeerId id) noexcept {
+    confirm(now());
+    occupancy_.occupy(id);
+  }
 
   void vacate(PeerId id) noexcept {
     flag_.revoke(generation_of(id));
@@ -41,13 +48,25 @@ class alignas(64) MemberSlot {
   }
 
   [[nodiscard]] bool is_flag_raised(PeerId id) const noexcept { return flag_.is_raised(generation_of(id)); }
-  [[nodiscard]] bool is_flag_raised(MemberId member) const noexcept {
-    return flag_.is_raised(member >> kMemberIndexBits, (1U << (kMemberIdBits - kMemberIndexBits)) - 1);
+
+  // Records that the occupant held its file lock at this time.
+  void confirm(Nanos time) noexcept { confirmed_at_.store(time, std::memory_order_relaxed); }
+  [[nodiscard]] static Nanos now() noexcept { return read_clock(CLOCK_MONOTONIC_COARSE); }
+
+  // Whether the member may be taken for alive without asking the kernel.
+  [[nodiscard]] bool vouches_for(PeerId id) const noexcept {
+    // A time from another time namespace may lie in the future.
+    const Nanos confirmed_at = confirmed_at_.load(std::memory_order_relaxed);
+    const Nanos time = now();
+    return is_flag_raised(id) && confirmed_at <= time && confirmed_at > time - kFlagTrustedFor;
   }
 
  private:
+  static constexpr Nanos kFlagTrustedFor = 500 * kMillisecond;
+
   AliveFlag flag_;
   Occupancy<Platform> occupancy_;
+  std::atomic<Nanos> confirmed_at_{0};
 };
 
 // Makes a request about the file locks of the member slots from `first` on. A count of zero means all of
@@ -64,12 +83,11 @@ inline int file_lock_request(int file, int command, short& type, std::size_t fir
   return result;
 }
 
-// Returns false if another member has the lock.
-inline bool try_lock_member_slot(int file, std::size_t number) {
+// Fails with EAGAIN if another member has the lock.
+inline Error lock_member_slot(int file, std::size_t number) noexcept {
   short type = F_WRLCK;
-  if (file_lock_request(file, F_OFD_SETLK, type, number, 1) == 0) return true;
-  if (errno != EAGAIN && errno != EACCES) refuse(errno, "cannot lock a member slot in the region's file");
-  return false;
+  if (file_lock_request(file, F_OFD_SETLK, type, number, 1) == 0) return {};
+  return {errno == EACCES ? EAGAIN : errno, "cannot have a member slot locked"};
 }
 
 inline void unlock_member_slot(int file, std::size_t number) noexcept {

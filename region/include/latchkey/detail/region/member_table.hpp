@@ -2,7 +2,10 @@
 #pragma once
 
 #include <latchkey/detail/region/region_folder.hpp>
+#include <latchkey/detail/region/region_layout.hpp>
 #include <latchkey/detail/util/raise_to.hpp>
+
+#include <vector>
 
 namespace latchkey::detail {
 
@@ -16,7 +19,7 @@ struct MemberHandle {
 class MemberTable {
  public:
   // `file` never holds a lock, so it sees them all, and children may inherit it.
-  MemberTable(const RegionMapping& mapping, const RegionFolder& folder, Descriptor file) noexcept
+  MemberTable(const RegionMapping& mapping, const RegionFolder& folder, OpenFile file) noexcept
       : mapping_(mapping), folder_(folder), file_(std::move(file)) {}
 
   // Null if the id cannot be of this Region.
@@ -26,28 +29,30 @@ class MemberTable {
                : nullptr;
   }
 
-  // Takes a slot for this process, or for the child that it is about to fork. `file` is newly opened.
-  [[nodiscard]] MemberHandle take_slot(Descriptor file) const {
-    if (!file) refuse_region(errno, folder_.path(), "cannot be opened");
-    if (!is_same_file(status_of(file.get()), status_of(file_.get()))) {
-      refuse_region(ESTALE, folder_.path(), "has been replaced");
-    }
+  // Takes a slot for this process, or for the child that it is about to fork. `fd` is the file, newly opened.
+  Result<MemberHandle> take_slot(Descriptor fd) const noexcept {
+    Result<OpenFile> file = with_status(std::move(fd), "cannot be opened");
+    if (file.error()) return file.error();
+    if (!is_same_file(file->status, file_.status)) return Error(ESTALE, "has been replaced");
     const std::span<MemberSlot> rows = mapping_.member_slots();
     const std::size_t first = mapping_.control().next_member.fetch_add(1, std::memory_order_relaxed);
     for (std::size_t tried = 0; tried < rows.size(); ++tried) {
       const std::size_t number = (first + tried) % rows.size();
       MemberSlot& row = rows[number];
-      // A dead occupant is marked first, or our lock would make it look alive again.
-      if (seems_alive(row.occupant()) || !try_lock_member_slot(file.get(), number)) continue;
+      // This marks a dead occupant first, or our lock would make it look alive again.
+      if (is_alive(row.occupant())) continue;
+      const Error refusal = lock_member_slot(file->fd.get(), number);
+      if (refusal.code() == EAGAIN) continue;
+      if (refusal) return refusal;
       mark_dead(row.occupant());
       folder_.remove_fifo(death_fifo_of(row.occupancy().last()));
       const PeerId id = row.occupancy().next(number, mapping_.header().instance >> 15);
-      Descriptor death_fifo = folder_.make_fifo(death_fifo_of(id));
+      Result<Descriptor> death_fifo = folder_.make_fifo(death_fifo_of(id));
+      if (death_fifo.error()) return death_fifo.error();
       row.occupy(id);
-      return {id, std::move(file), std::move(death_fifo)};
+      return MemberHandle{id, std::move(file->fd), std::move(*death_fifo)};
     }
-    refuse_region(ENOSPC, folder_.path(),
-                  "is full: it has room for " + std::to_string(rows.size()) + " members");
+    return Error(ENOSPC, "is full: it has room for ", rows.size(), " members");
   }
 
   // Ends a membership. The slot stays taken until its file lock is released.
@@ -59,37 +64,46 @@ class MemberTable {
 
   // In a copy of a file the alive flags are still raised, since no kernel saw those members die.
   void mark_dead_if_copy() const noexcept {
-    if (has_living_member(file_.get())) return;
+    if (has_living_member(file_.fd.get())) return;
     for (const MemberSlot& row : mapping_.member_slots()) is_alive(row.occupant());
   }
 
   // Members that reach one file by different names have different folders, and could not wake each other.
-  void require_members_folder() const {
-    const auto row = std::ranges::find_if(mapping_.member_slots(), [this](const MemberSlot& candidate) {
-      return seems_alive(candidate.occupant());
-    });
-    const PeerId id = row != mapping_.member_slots().end() ? row->occupant() : PeerId{};
-    if (id == PeerId{} || !folder_.lacks(death_fifo_of(id)) || !is_alive(id)) return;
-    refuse_region(ESTALE, folder_.path(),
-                  "is in use, but its members' folder is not beside it: it has been moved, linked or mounted "
-                  "alone, or the folder has been deleted");
+  Error check_members_folder() const noexcept {
+    const PeerId id = first_living();
+    if (id == PeerId{} || !folder_.lacks(death_fifo_of(id)) || !is_alive(id)) return {};
+    return {ESTALE,
+            "is in use, but its members' folder is not beside it: it has been moved, linked or mounted "
+            "alone, or the folder has been deleted"};
+  }
+
+  // PeerId{} if there is none.
+  [[nodiscard]] PeerId first_living() const noexcept {
+    for (const MemberSlot& row : mapping_.member_slots()) {
+      if (const PeerId id = row.occupant(); is_alive(id)) return id;
+    }
+    return {};
   }
 
   // The next three are safe in a signal handler.
 
   // Asks the kernel.
   [[gnu::noinline]] bool is_alive(PeerId id) const noexcept {
-    const MemberSlot* row = slot(id);
+    MemberSlot* row = slot(id);
     if (row == nullptr || row->occupant() != id) return false;
-    if (is_member_slot_locked(file_.get(), member_index(id))) return row->occupant() == id;
-    mark_dead(id);
-    return false;
+    const Nanos asked_at = MemberSlot::now();
+    if (!is_member_slot_locked(file_.fd.get(), member_index(id))) {
+      mark_dead(id);
+      return false;
+    }
+    row->confirm(asked_at);
+    return row->occupant() == id;
   }
 
-  // Trusts the alive flag, which may fall a moment late.
+  // Rarely asks the kernel. It sees most deaths a moment late, and a few half a second late.
   [[nodiscard]] bool seems_alive(PeerId id) const noexcept {
     const MemberSlot* row = slot(id);
-    return row != nullptr && (row->is_flag_raised(id) || is_alive(id));
+    return row != nullptr && (row->vouches_for(id) || is_alive(id));
   }
 
   // It wakes nobody: whoever waits for a death watches the death FIFO.
@@ -107,7 +121,7 @@ class MemberTable {
     for (const MemberSlot& row : mapping_.member_slots()) {
       const PeerId id = row.occupancy().last();
       listing.generations += generation_of(id);
-      if (row.occupant() == id && seems_alive(id)) listing.living.push_back(id);
+      if (is_alive(id)) listing.living.push_back(id);
     }
     raise_to(listed_generations_, listing.generations);
     return listing;
@@ -121,8 +135,8 @@ class MemberTable {
   // Empty if the member is dead, or if the Region has been removed; then waiters find out as they look again.
   [[nodiscard]] Descriptor open_death_fifo(PeerId id) const {
     if (!is_alive(id)) return {};
-    Descriptor fifo = folder_.open_here(death_fifo_of(id).c_str(), O_RDONLY);
-    if (!fifo && errno != ENOENT) refuse_region(errno, folder_.path(), "cannot have a member's FIFO opened");
+    Descriptor fifo = folder_.open_fifo(death_fifo_of(id), O_RDONLY);
+    if (!fifo && errno != ENOENT) Error(errno, "cannot have a member's FIFO opened").raise(folder_.path());
     // A FIFO that had no writer when it was opened never hangs up, but it reads as ended.
     char byte = 0;
     if (!fifo || ::syscall(SYS_read, fifo.get(), &byte, 1) != 0) return fifo;
@@ -138,7 +152,7 @@ class MemberTable {
 
   const RegionMapping& mapping_;
   const RegionFolder& folder_;
-  Descriptor file_;
+  OpenFile file_;
   mutable std::atomic<std::uint64_t> listed_generations_{0};
 };
 

@@ -6,19 +6,16 @@
 #include <latchkey/detail/region/doorbells.hpp>
 #include <latchkey/detail/region/member_table.hpp>
 
-#include <exception>
-
 namespace latchkey::detail {
 
 class OpenRegions;
 
 class Membership final : public Members, public std::enable_shared_from_this<Membership> {
  public:
-  Membership(OpenRegions& list, std::shared_ptr<RegionFolder> folder, Descriptor file,
-             const RegionHeader& header)
+  Membership(OpenRegions& list, std::shared_ptr<RegionFolder> folder, RegionMapping mapping, OpenFile file)
       : list_(list),
         folder_(std::move(folder)),
-        mapping_(file.get(), header, PROT_READ | PROT_WRITE),
+        mapping_(std::move(mapping)),
         member_table_(mapping_, *folder_, std::move(file)) {
     mapping_.describe(table_);
     table_.members = this;
@@ -38,9 +35,9 @@ class Membership final : public Members, public std::enable_shared_from_this<Mem
   [[nodiscard]] bool has_left() const noexcept { return left_.load(std::memory_order_relaxed); }
 
   // Makes this process the handle's member. In the child of a fork, this closes the parent's descriptors.
-  void adopt(MemberHandle handle, std::exception_ptr refusal = nullptr) noexcept {
-    handle_ = std::move(handle);
-    refusal_ = std::move(refusal);
+  void adopt(Result<MemberHandle> handle) noexcept {
+    refusal_ = handle.error();
+    handle_ = refusal_ ? MemberHandle() : std::move(*handle);
     table_.self = member_of(self());
     MemberSlot* slot = member_table_.slot(self());
     own_slot_ = slot != nullptr && slot->initialize() ? slot : nullptr;
@@ -65,19 +62,11 @@ class Membership final : public Members, public std::enable_shared_from_this<Mem
   [[nodiscard]] std::uint64_t joins() const noexcept { return mapping_.control().joins.count(); }
   void announce_join() const noexcept { mapping_.control().joins.announce(table_); }
 
-  bool seems_alive(MemberId member) noexcept override {
-    const MemberSlot* slot = member_table_.slot(PeerId{member});
-    return slot != nullptr && (slot->is_flag_raised(member) || is_alive(member));
-  }
-
-  bool is_alive(MemberId member) noexcept override {
-    const MemberSlot* slot = member_table_.slot(PeerId{member});
-    const PeerId id = slot != nullptr ? slot->occupant() : PeerId{};
-    return member_of(id) == member && member_table_.is_alive(id);
-  }
+  bool seems_alive(MemberId member) noexcept override { return member_table_.seems_alive(id_of(member)); }
+  bool is_alive(MemberId member) noexcept override { return member_table_.is_alive(id_of(member)); }
 
   void require_membership() override {
-    if (refusal_) std::rethrow_exception(refusal_);
+    if (refusal_) refusal_.raise(folder_->path());
     if (has_left()) misuse("a wait on a Region that has been closed");
     keep_flag_raised();
   }
@@ -89,6 +78,13 @@ class Membership final : public Members, public std::enable_shared_from_this<Mem
   void ring(std::uint32_t doorbell) noexcept override { doorbells_.ring(doorbell); }
 
  private:
+  // PeerId{} if the member is known to be gone.
+  [[nodiscard]] PeerId id_of(MemberId member) const noexcept {
+    const MemberSlot* slot = member_table_.slot(PeerId{member});
+    const PeerId id = slot != nullptr ? slot->occupant() : PeerId{};
+    return member_of(id) == member ? id : PeerId{};
+  }
+
   // When the alive flag's holder has exited, the next thread to come by takes over.
   void keep_flag_raised() noexcept {
     if (own_slot_ != nullptr && !own_slot_->is_flag_raised(self())) own_slot_->raise_flag(self());
@@ -102,7 +98,7 @@ class Membership final : public Members, public std::enable_shared_from_this<Mem
   Table<Platform> table_;
   MemberHandle handle_;
   MemberSlot* own_slot_ = nullptr;  // Null if it is no member, or robust mutexes do not work.
-  std::exception_ptr refusal_;      // Why the child of a fork got no slot.
+  Error refusal_;                   // Why the child of a fork got no slot.
   std::atomic<bool> left_{false};
 };
 

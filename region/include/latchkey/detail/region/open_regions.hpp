@@ -8,7 +8,6 @@
 // taken. Each open, close and fork tries again to free it, and so does the module's unloading.
 #pragma once
 
-#include <latchkey/detail/region/attempt.hpp>
 #include <latchkey/detail/region/forks.hpp>
 #include <latchkey/detail/region/membership.hpp>
 
@@ -36,14 +35,16 @@ class OpenRegions final : private ForkWatcher {
   }
 
   // `open_again` opens the Region's file once more.
-  template <std::invocable Open>
-  void join(const std::shared_ptr<Membership>& membership, Open open_again) {
+  Error join(const std::shared_ptr<Membership>& membership, Descriptor (RegionFolder::*open_again)() const) {
     const auto no_fork = forks_->block_forks();
     free_closed();
     if (entries_.size() == entries_.capacity()) entries_.reserve(2 * entries_.size() + 1);
-    membership->adopt(membership->member_table().take_slot(open_again()));
+    Result<MemberHandle> handle = membership->member_table().take_slot((membership->folder().*open_again)());
+    if (handle.error()) return handle.error();
+    membership->adopt(std::move(handle));
     entries_.push_back({membership});
     membership->announce_join();
+    return {};
   }
 
   void leave(Membership& membership) noexcept {
@@ -55,9 +56,7 @@ class OpenRegions final : private ForkWatcher {
  private:
   struct Entry {
     std::shared_ptr<Membership> membership;
-    // The rest is set only during a fork.
-    MemberHandle child{};
-    std::exception_ptr refusal{};
+    Result<MemberHandle> child = MemberHandle();  // Set only during a fork.
   };
 
   void free_closed() noexcept {
@@ -72,21 +71,17 @@ class OpenRegions final : private ForkWatcher {
     for (Entry& entry : entries_) {
       const Membership& parent = *entry.membership;
       if (parent.has_left()) continue;
-      entry.refusal = attempt([&] {
-        entry.child = parent.member_table().take_slot(parent.folder().open_file());
-        parent.announce_join();
-      });
+      entry.child = parent.member_table().take_slot(parent.folder().open_file());
+      if (!entry.child.error()) parent.announce_join();
     }
   }
 
   void after_fork_in_parent() noexcept override {
-    for (Entry& entry : entries_) entry = {std::move(entry.membership)};
+    for (Entry& entry : entries_) entry.child = MemberHandle();
   }
 
   bool after_fork_in_child() noexcept override {
-    for (Entry& entry : entries_) {
-      entry.membership->adopt(std::exchange(entry.child, {}), std::exchange(entry.refusal, nullptr));
-    }
+    for (Entry& entry : entries_) entry.membership->adopt(std::exchange(entry.child, MemberHandle()));
     free_closed();
     return true;
   }

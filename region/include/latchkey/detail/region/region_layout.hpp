@@ -1,20 +1,19 @@
 // The layout of a Region's file. docs/processes.md describes it; any change needs a new kRegionFormat.
 #pragma once
 
+#include <latchkey/detail/region/file_system.hpp>
 #include <latchkey/detail/region/joins.hpp>
 #include <latchkey/detail/region/member_slot.hpp>
 #include <latchkey/detail/runtime/region_registry.hpp>
 
 #include <sys/mman.h>
-#include <sys/stat.h>
 
 #include <algorithm>
-#include <string>
 
 namespace latchkey::detail {
 
 inline constexpr std::array<char, 8> kRegionMagic{'l', 'a', 't', 'c', 'h', 'k', 'e', 'y'};
-inline constexpr std::uint32_t kRegionFormat = 1;
+inline constexpr std::uint32_t kRegionFormat = 2;
 inline constexpr std::size_t kMostWaiters = std::size_t{1} << kSlotIndexBits;
 
 // What a program expects of the user's data.
@@ -27,17 +26,18 @@ struct DataType {
 using BootId = std::array<char, 40>;
 
 // All zeros where /proc cannot say.
-inline BootId current_boot() {
+inline Result<BootId> current_boot() noexcept {
   BootId id{};
   const auto file = Descriptor::open(AT_FDCWD, "/proc/sys/kernel/random/boot_id", O_RDONLY);
-  if (!file && (errno == EMFILE || errno == ENFILE || errno == ENOMEM))
-    refuse(errno, "cannot read the boot id");
+  if (!file && (errno == EMFILE || errno == ENFILE || errno == ENOMEM)) {
+    return Error(errno, "needs the boot id, which cannot be read");
+  }
   return ::syscall(SYS_read, file.get(), id.data(), id.size()) > 0 ? id : BootId{};
 }
 
-inline std::uint64_t random_bits() {
+inline Result<std::uint64_t> random_bits() noexcept {
   std::uint64_t bits = 0;
-  checked(::getentropy(&bits, sizeof bits), "getrandom");
+  if (::getentropy(&bits, sizeof bits) != 0) return Error(errno, "needs a random number from getrandom");
   return bits;
 }
 
@@ -86,10 +86,11 @@ struct RegionOffsets {
         slots(after(doorbells, header.waiters * sizeof(MemberId))),
         notes(after(slots, header.waiters * sizeof(Slot<Platform>))),
         data(after(notes, header.waiters * sizeof(WaitNote<Platform>), kPage)),
-        extra(after(data, header.data.size, kPage)),
+        extra(after(data, header.data.size, kLargestPage)),
         end(after(extra, header.extra_size, kPage)) {}
 
   static constexpr std::size_t kPage = RegionRegistry::kPage;
+  static constexpr std::size_t kLargestPage = 65536;  // AArch64 kernels use 4, 16 or 64 KiB.
   static constexpr std::size_t after(std::size_t start, std::size_t size,
                                      std::size_t alignment = 64) noexcept {
     return (start + size + alignment - 1) / alignment * alignment;
@@ -100,47 +101,29 @@ struct RegionOffsets {
 };
 
 // A change to any of these needs a new kRegionFormat.
-static_assert(kRegionFormat == 1 && sizeof(RegionHeader) == 120 && sizeof(RegionControl) == 128 &&
+static_assert(kRegionFormat == 2 && sizeof(RegionHeader) == 120 && sizeof(RegionControl) == 128 &&
               sizeof(MemberSlot) == 128 && sizeof(Slot<Platform>) == 64 && sizeof(WaitNote<Platform>) == 128);
 static_assert(Joins<Platform>::kId == RegionOffsets::after(0, sizeof(RegionHeader)));
 
-[[noreturn]] inline void refuse_region(int code, const std::string& path, std::string_view why) {
-  refuse(code, ("region '" + path + "' ").append(why));
-}
-
-inline struct stat status_of(int fd) {
-  struct stat status{};
-  checked(::fstat(fd, &status), "fstat");
-  return status;
-}
-
-inline bool is_same_file(const struct stat& a, const struct stat& b) noexcept {
-  return a.st_dev == b.st_dev && a.st_ino == b.st_ino;
-}
-
 // Reads the header without mapping the file, and checks it and the file's size.
-inline RegionHeader read_header(int file, const std::string& path) {
-  const struct stat status = status_of(file);
-  if (status.st_size == 0) refuse_region(ENODATA, path, "is an empty file");
+inline Result<RegionHeader> read_header(const OpenFile& file) noexcept {
+  const auto file_size = static_cast<std::size_t>(file.status.st_size);
+  if (file_size == 0) return Error(ENODATA, "is an empty file");
   RegionHeader header{.magic = {}, .data = {}};
-  const auto size = checked(::pread(file, &header, sizeof header, 0), "cannot read a region's header");
-  if (header.magic != kRegionMagic) refuse_region(EBADMSG, path, "is not a latchkey region, or is damaged");
-  if (size != sizeof header) refuse_region(EBADMSG, path, "is damaged: it is cut short");
+  const ssize_t size = ::pread(file.fd.get(), &header, sizeof header, 0);
+  if (size < 0) return Error(errno, "cannot be read");
+  if (header.magic != kRegionMagic) return Error(EBADMSG, "is not a latchkey region, or is damaged");
+  if (size != sizeof header) return Error(EBADMSG, "is damaged: it is cut short");
   if (header.format != kRegionFormat) {
-    refuse_region(EPROTO, path,
-                  "has format version " + std::to_string(header.format) +
-                      ", and this program reads version " + std::to_string(kRegionFormat));
+    return Error(EPROTO, "has format version ", header.format, ", and this program reads version ",
+                 kRegionFormat, "; stop its members and remove it");
   }
   if (header.checksum != header.sum() || !header.within_limits()) {
-    refuse_region(EBADMSG, path, "is damaged: its header fails its check");
+    return Error(EBADMSG, "is damaged: its header fails its check");
   }
-  if (header.mutex_size != sizeof(pthread_mutex_t))
-    refuse_region(EPROTO, path, "has another architecture's layout");
-  if (const std::size_t expected = RegionOffsets(header).end;
-      static_cast<std::size_t>(status.st_size) != expected) {
-    refuse_region(
-        EBADMSG, path,
-        "is damaged: it has " + std::to_string(status.st_size) + " bytes, not " + std::to_string(expected));
+  if (header.mutex_size != sizeof(pthread_mutex_t)) return Error(EPROTO, "has another architecture's layout");
+  if (const std::size_t expected = RegionOffsets(header).end; file_size != expected) {
+    return Error(EBADMSG, "is damaged: it has ", file_size, " bytes, not ", expected);
   }
   return header;
 }
@@ -148,14 +131,18 @@ inline RegionHeader read_header(int file, const std::string& path) {
 // A Region's file in memory. It keeps its own copy of the header, so a stray write cannot move its bounds.
 class RegionMapping {
  public:
-  RegionMapping(int file, const RegionHeader& header, int protection) : header_(header), at_(header) {
-    void* memory = ::mmap(nullptr, at_.end, protection, MAP_SHARED, file, 0);
-    if (memory == MAP_FAILED) refuse(errno, "cannot map a region");
-    base_ = static_cast<std::byte*>(memory);
+  static Result<RegionMapping> map(int file, const RegionHeader& header, int protection) noexcept {
+    void* memory = ::mmap(nullptr, RegionOffsets(header).end, protection, MAP_SHARED, file, 0);
+    if (memory == MAP_FAILED) return Error(errno, "cannot be mapped");
+    return RegionMapping(header, static_cast<std::byte*>(memory));
   }
-  RegionMapping(const RegionMapping&) = delete;
-  RegionMapping& operator=(const RegionMapping&) = delete;
-  ~RegionMapping() { ::munmap(base_, at_.end); }
+
+  RegionMapping(RegionMapping&& other) noexcept
+      : RegionMapping(other.header_, std::exchange(other.base_, nullptr)) {}
+  RegionMapping& operator=(RegionMapping&&) = delete;
+  ~RegionMapping() {
+    if (base_ != nullptr) ::munmap(base_, at_.end);
+  }
 
   [[nodiscard]] const RegionHeader& header() const noexcept { return header_; }
   [[nodiscard]] const RegionOffsets& offsets() const noexcept { return at_; }
@@ -199,6 +186,9 @@ class RegionMapping {
   }
 
  private:
+  RegionMapping(const RegionHeader& header, std::byte* base) noexcept
+      : header_(header), at_(header), base_(base) {}
+
   template <class T>
   [[nodiscard]] std::span<T> array(std::size_t offset, std::size_t count) const noexcept {
     return {reinterpret_cast<T*>(base_ + offset), count};

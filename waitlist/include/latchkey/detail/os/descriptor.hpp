@@ -1,3 +1,5 @@
+// The library's file descriptors. None has the number of a standard stream: a program that has closed stderr
+// may still write to it.
 #pragma once
 
 #include <latchkey/detail/os/errors.hpp>
@@ -5,6 +7,7 @@
 
 #include <fcntl.h>
 
+#include <array>
 #include <utility>
 
 namespace latchkey::detail {
@@ -30,9 +33,17 @@ class Descriptor {
 #endif
   }
 
-  // On failure the result is empty, and errno says why.
+  // The next two give an empty result on failure, and errno says why.
+
+  // Takes the result of a call that makes a descriptor.
+  static Descriptor adopt(long result) noexcept {
+    Descriptor made(static_cast<int>(result));
+    if (!made || made.fd_ > STDERR_FILENO) return made;
+    return Descriptor(static_cast<int>(::syscall(SYS_fcntl, made.fd_, F_DUPFD_CLOEXEC, STDERR_FILENO + 1)));
+  }
+
   static Descriptor open(int folder, const char* name, int flags, mode_t mode = 0) noexcept {
-    return Descriptor(static_cast<int>(::syscall(SYS_openat, folder, name, flags | O_CLOEXEC, mode)));
+    return adopt(::syscall(SYS_openat, folder, name, flags | O_CLOEXEC, mode));
   }
 
   explicit operator bool() const noexcept { return fd_ >= 0; }
@@ -41,6 +52,23 @@ class Descriptor {
 
  private:
   int fd_ = -1;
+};
+
+// A new descriptor may have a standard stream's number for a moment, before it is moved. Where another
+// thread's write in that moment would do harm, this guard fills the free numbers with descriptors that cannot
+// be used.
+class StandardStreamGuard {
+ public:
+  StandardStreamGuard() noexcept {
+    for (Descriptor& filler : fillers_) {
+      Descriptor lowest(static_cast<int>(::syscall(SYS_openat, AT_FDCWD, "/", O_PATH | O_CLOEXEC)));
+      if (!lowest || lowest.get() > STDERR_FILENO) return;
+      filler = std::move(lowest);
+    }
+  }
+
+ private:
+  std::array<Descriptor, 3> fillers_;
 };
 
 }  // namespace latchkey::detail
