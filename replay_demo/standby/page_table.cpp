@@ -1,5 +1,6 @@
 #include "standby/page_table.hpp"
 
+#include <sys/mman.h>
 #include <urcu/urcu-bp.h>
 
 #include <new>
@@ -16,6 +17,15 @@ struct ReadSection {
   ReadSection() { urcu_bp_read_lock(); }
   ~ReadSection() { urcu_bp_read_unlock(); }
 };
+
+// liburcu aborts if it cannot have the new buckets. Without them the table is slower, but still right.
+void grow_if_room(cds_lfht* table, std::size_t buckets) {
+  const std::size_t size = buckets * sizeof(cds_lfht_node) + (1 << 20);
+  void* room = ::mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (room == MAP_FAILED) return;
+  ::munmap(room, size);
+  cds_lfht_resize(table, buckets);
+}
 
 }  // namespace
 
@@ -61,7 +71,7 @@ PageTable::Entry& PageTable::find_or_add(const wal::Block& first) {
   if (Entry* entry = find(first)) return *entry;
   // Growing a large table takes too long for the replayer to stand still. The assignment waits for the growth
   // before, which keeps the chains short however fast pages come.
-  if (entries_.size() == buckets_) grower_ = std::jthread(cds_lfht_resize, table_, buckets_ *= 2);
+  if (entries_.size() == buckets_) grower_ = std::jthread(grow_if_room, table_, buckets_ *= 2);
   Entry& entry = entries_.emplace_back(first);
   const ReadSection section;
   cds_lfht_add(table_, hash(first), &entry);

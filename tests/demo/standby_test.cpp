@@ -3,6 +3,7 @@
 
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
+#include <sys/resource.h>
 
 #include <latchkey/latchkey.hpp>
 #include <map>
@@ -12,6 +13,7 @@
 #include <thread>
 
 #include "log_builder.hpp"
+#include "os/worker.hpp"
 #include "standby/mirror.hpp"
 #include "standby/page_table.hpp"
 #include "standby/roles.hpp"
@@ -178,6 +180,24 @@ TEST(PageTable, AgreesWithAMap) {
     ASSERT_EQ(pages.latest(block(asked)), expected.contains(asked) ? expected[asked] : 0);
   }
   EXPECT_EQ(pages.size(), expected.size());
+}
+
+TEST(PageTable, LackOfMemoryToGrowIsAnErrorAndNoCrash) {
+  if (latchkey::test::sanitized()) GTEST_SKIP() << "a sanitizer needs terabytes of address space";
+  Worker filler(Worker::Kind::kProcess, "filler", [] {
+    standby::PageTable pages;
+    for (std::uint32_t relation = 0; relation < 10'000'000; ++relation) {
+      if (relation == 1 << 17) {  // The table is about to double.
+        const std::string status = read_file("/proc/self/status");
+        const rlim_t bytes = (std::stoul(status.substr(status.find("VmData:") + 7)) + 500) << 10;
+        const rlimit limit = {bytes, bytes};
+        ::setrlimit(RLIMIT_DATA, &limit);
+      }
+      pages.note({{1, 2, relation}}, 1);
+    }
+    return absl::OkStatus();
+  });
+  EXPECT_THAT(filler.join().ToString(), HasSubstr("out of memory"));
 }
 
 TEST_F(StandbyTest, LackOfDescriptorsNamesTheLimit) {
