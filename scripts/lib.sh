@@ -5,10 +5,18 @@ root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 
 build_packages=(g++ meson ninja-build pkgconf)
 demo_packages=(libabsl-dev libcli11-dev liburcu-dev libisal-dev nlohmann-json3-dev)
+bench_packages=(libbenchmark-dev libboost-dev libck-dev libnsync-dev libuv1-dev)
 
 die() {
   printf '%s: %s\n' "${0##*/}" "$*" >&2
   exit 1
+}
+
+is_installed() {
+  local pattern=$1
+  # Any Boost will do, and libboost-dev would displace one that is not Debian's default.
+  [[ $1 == libboost-dev ]] && pattern='libboost[0-9]*-dev'
+  [[ $(dpkg-query -W -f ' ${db:Status-Status} ' "$pattern" 2>/dev/null) == *' installed '* ]]
 }
 
 # Installs those of the named Debian packages that are missing. Elsewhere it names them and goes on: Meson
@@ -20,7 +28,7 @@ need_packages() {
   fi
   local package missing=() as_root=()
   for package in "$@"; do
-    [[ $(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null) == installed ]] || missing+=("$package")
+    is_installed "$package" || missing+=("$package")
   done
   ((${#missing[@]})) || return 0
 

@@ -15,6 +15,7 @@ install_checks = {
   'unsupported': ['headers.sh', ['unsupported']],
   'mistakes': ['headers.sh', ['mistakes']],
   'linking': ['linking.sh', ['with', 'bfd gold lld']],
+  'script_packages': ['scripts.sh', ['packages']],
   'docs_links': ['docs.sh', ['links']],
   'docs_code': ['docs.sh', ['code']],
 }
