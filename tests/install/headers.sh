@@ -64,6 +64,57 @@ mistakes() {
   done
 }
 
+# Each is a member of a Region's type, and what the message about it says.
+process_local_members() {
+  local -A hints=(
+    ['int* next;']='store an index'
+    ['void (*call)();']='store an index'
+    ['std::atomic<long*> head;']='store an index'
+    ['struct { std::array<const char*, 2> names[2]; } nested;']='store an index'
+    ['const int& limit = kLimit;']='store an index'
+    ['std::string name;']='use std::array'
+    ['std::string_view name;']='use std::array'
+    ['std::vector<int> items;']='use std::array'
+    ['std::optional<std::map<int, int>> index;']='use std::array'
+    ['std::unique_ptr<int> owned;']='use std::array'
+    ['std::function<void()> call;']='use std::array'
+    ['std::mutex mutex;']='use latchkey::SpinLock'
+    ['std::condition_variable changed;']='use latchkey::SpinLock'
+    ['std::atomic<std::array<long, 8>> wide;']='guard the value'
+    ['struct V { virtual void f() {} } object;']='polymorphic'
+    ['private: static constexpr unsigned kRegionVersion = 2;']='kRegionVersion must be public'
+  )
+  local member number=0
+  {
+    include region.hpp
+    printf '#include <%s>\n' condition_variable map
+    echo 'constexpr int kLimit = 1;'
+    for member in "${!hints[@]}"; do
+      echo "struct S$((++number)) { long first; $member }; auto r$number = latchkey::Region<S$number>::anonymous();"
+    done
+  } >members.cpp
+  refused 'static assert' -std=c++20 "$@" <members.cpp
+  for hint in "${hints[@]}"; do
+    grep -q "error:.*$hint" errors || fail "no message says '$hint': $(<errors)"
+  done
+  for member in $(seq "$number"); do
+    grep -qw "S$member" errors || fail "this compiles: $(grep -w "S$member" members.cpp)"
+  done
+}
+
+# fingerprints COMPILER...  Each compiler's are the same as those of $CXX.
+fingerprints() {
+  local compiler command
+  for compiler in "${cxx[*]}" "$@"; do
+    read -r -a command <<<"$compiler"
+    echo '#include <version>' | "${command[@]}" -fsyntax-only -xc++ - || skip "$compiler does not work"
+    "${command[@]}" -std=c++20 "${strict[@]}" "${includes[@]}" "$here/fingerprints.cpp" -o fingerprints
+    ./fingerprints >latest
+    [[ -e first ]] || cp latest first
+    diff first latest || fail "$compiler gives other fingerprints"
+  done
+}
+
 thread_safety() {
   local check=(-std=c++20 -Wthread-safety -Werror)
   account() {

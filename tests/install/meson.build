@@ -14,12 +14,18 @@ install_checks = {
   'headers_in_use': ['headers.sh', ['in_use', 'c++2b', '-O0']],
   'unsupported': ['headers.sh', ['unsupported']],
   'mistakes': ['headers.sh', ['mistakes']],
+  'process_local_members': ['headers.sh', ['process_local_members']],
+  'fingerprints': [
+    'headers.sh',
+    ['fingerprints', 'clang++-19', 'clang++-19 -stdlib=libc++ -fexperimental-library'],
+  ],
   'linking': ['linking.sh', ['with', 'bfd gold lld']],
   'script_packages': ['scripts.sh', ['packages']],
   'docs_links': ['docs.sh', ['links']],
   'docs_code': ['docs.sh', ['code']],
 }
 clang_checks = {
+  'process_local_members_with_clang': ['headers.sh', ['process_local_members', '-ferror-limit=0']],
   'thread_safety': ['headers.sh', ['thread_safety']],
   'headers_in_use_with_clang': ['headers.sh', ['in_use', 'c++20']],  # Its -Wconversion covers signs too.
 }

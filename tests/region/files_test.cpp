@@ -286,6 +286,28 @@ struct Versioned : Shared {
   static constexpr unsigned kRegionVersion = 2;
 };
 
+struct Order {
+  long price;
+  long quantity;
+};
+struct SameOrder {
+  long price;
+  long quantity;
+};
+struct ReorderedOrder {
+  long quantity;
+  long price;
+};
+
+TEST_F(Files, ATypeOfTheSameSizeOpensOnlyIfItsMembersAreTheSame) {
+  Region<Order>::create(path)->price = 100;
+  EXPECT_EQ(Region<SameOrder>::open(path)->price, 100);
+  EXPECT_TRUE(
+      refuses(EPROTO, "another type", [&] { static_cast<void>(Region<ReorderedOrder>::open(path)); }));
+  EXPECT_TRUE(refuses(EPROTO, "another type",
+                      [&] { static_cast<void>(Region<ReorderedOrder>::open_or_create(path)); }));
+}
+
 TEST_F(Files, AnotherTypeOrFormatIsRefusedAndUnchanged) {
   const std::string whole = lone_file();
   EXPECT_TRUE(refuses(EPROTO, "size", [&] { static_cast<void>(Region<char>::open(path)); }));

@@ -122,6 +122,10 @@ TEST_F(Hosts, SystemdTmpfilesSparesARegionAndACopyOfOne) {
   write_file(aged / "litter", "");
   const std::vector<std::string> fifos = names_in(aged / "region.latchkey");
 
+  for (const fs::path& spared : {aged / "region", aged / "copy", aged / "region.latchkey" / fifos.at(0)}) {
+    EXPECT_NE(fs::status(spared).permissions() & fs::perms::sticky_bit, fs::perms::none) << spared;
+  }
+
   // With an age of zero, all that can be cleaned is.
   write_file(home / "rule.conf", "e /aged - - - 0\n");
   const int status = Child([&] {

@@ -14,6 +14,7 @@
 
 #include <latchkey/condition_variable.hpp>
 #include <latchkey/detail/region/anonymous.hpp>
+#include <latchkey/detail/region/fingerprint.hpp>
 #include <latchkey/inspect.hpp>
 #include <latchkey/peer.hpp>
 #include <latchkey/spin_lock.hpp>
@@ -184,19 +185,12 @@ class Region {
         data_(std::launder(reinterpret_cast<T*>(membership_->mapping().data()))),
         anonymous_(anonymous) {}
 
-  // A type may declare `static constexpr unsigned kRegionVersion`, to tell apart layouts of one size.
   static constexpr detail::DataType data_type() noexcept {
     // Not at class scope: there, a T nested in the class that holds the Region is not yet complete.
     static_assert(std::is_default_constructible_v<T>, "a Region's type needs a default constructor");
-    static_assert(!std::is_polymorphic_v<T>,
-                  "a Region's type cannot be polymorphic: its vtable is in one process");
     static_assert(alignof(T) <= detail::RegionOffsets::kPage,
-                  "a Region's type can be aligned to a page at most");
-    if constexpr (requires { T::kRegionVersion; }) {
-      return {sizeof(T), alignof(T), T::kRegionVersion};
-    } else {
-      return {sizeof(T), alignof(T), 0};
-    }
+                  "a Region's type can be aligned to 4,096 bytes at most");
+    return {sizeof(T), alignof(T), detail::reflect::version_of<T>(), detail::reflect::fingerprint<T>()};
   }
 
   static detail::RegionRequest request(const Options& options) {

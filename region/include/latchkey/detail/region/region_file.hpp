@@ -43,7 +43,8 @@ inline Error check_type(const DataType& found, const DataType& expected) noexcep
   if (found.alignment != expected.alignment)
     return mismatch("alignment", found.alignment, expected.alignment);
   if (found.version != expected.version) return mismatch("kRegionVersion", found.version, expected.version);
-  return {};
+  if (found.fingerprint == expected.fingerprint) return {};
+  return {EPROTO, "holds another type of the same size: its members' names, order or kinds differ"};
 }
 
 // Checks all that can be checked without mapping the file.

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <latchkey/detail/region/file_system.hpp>
+#include <latchkey/detail/region/fnv.hpp>
 #include <latchkey/detail/region/joins.hpp>
 #include <latchkey/detail/region/member_slot.hpp>
 #include <latchkey/detail/runtime/region_registry.hpp>
@@ -21,6 +22,7 @@ struct DataType {
   std::uint64_t size = 0;
   std::uint64_t alignment = 0;
   std::uint64_t version = 0;
+  std::uint64_t fingerprint = 0;
 };
 
 using BootId = std::array<char, 40>;
@@ -54,13 +56,8 @@ struct RegionHeader {
   BootId boot{};
   std::uint64_t checksum = 0;
 
-  // FNV-1a.
   [[nodiscard]] std::uint64_t sum() const noexcept {
-    std::uint64_t hash = 0xCBF29CE484222325;
-    const auto bytes = std::bit_cast<std::array<std::uint8_t, sizeof(RegionHeader)>>(*this);
-    for (std::size_t i = 0; i < offsetof(RegionHeader, checksum); ++i)
-      hash = (hash ^ bytes[i]) * 0x100000001B3;
-    return hash;
+    return Fnv().add({reinterpret_cast<const char*>(this), offsetof(RegionHeader, checksum)}).value();
   }
 
   [[nodiscard]] bool within_limits() const noexcept {
@@ -101,7 +98,7 @@ struct RegionOffsets {
 };
 
 // A change to any of these needs a new kRegionFormat.
-static_assert(kRegionFormat == 2 && sizeof(RegionHeader) == 120 && sizeof(RegionControl) == 128 &&
+static_assert(kRegionFormat == 2 && sizeof(RegionHeader) == 128 && sizeof(RegionControl) == 128 &&
               sizeof(MemberSlot) == 128 && sizeof(Slot<Platform>) == 64 && sizeof(WaitNote<Platform>) == 128);
 static_assert(Joins<Platform>::kId == RegionOffsets::after(0, sizeof(RegionHeader)));
 
