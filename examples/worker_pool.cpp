@@ -30,8 +30,8 @@ struct Pool {
   std::atomic<bool> sabotage{true};
 };
 
-void work(const latchkey::Region<Pool>& pool) {
-  const auto supervisor_left = pool.creator().exited();
+void work(const latchkey::Region<Pool>& pool, const latchkey::Peer& supervisor) {
+  const auto supervisor_left = supervisor.exited();
   const auto has_work = pool->job_freed.when([&] { return std::ranges::any_of(pool->jobs, &Job::free); });
 
   while (latchkey::wait_any(supervisor_left, has_work) == 1) {
@@ -72,11 +72,13 @@ void supervise(const latchkey::Region<Pool>& pool) {
 int main() {
   {
     const auto pool = latchkey::Region<Pool>::anonymous();
+    // Not creator(): in a Region with a name, that stays the first supervisor after a restart.
+    const latchkey::Peer supervisor = pool.self();
     for (int i = 0; i < 3; ++i) {
       const pid_t child = fork();  // The child is a member by the time this returns.
       if (child < 0) err(1, "fork");
       if (child > 0) continue;
-      work(pool);
+      work(pool, supervisor);
       return 0;
     }
     supervise(pool);
