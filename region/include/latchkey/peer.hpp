@@ -53,25 +53,27 @@ class Peer {
   friend class MembershipChanged;
 
   // An alive flag can stay raised after a death, and only the clock shows that it is no longer to be trusted.
-  // Reading that costs too much for each call, so the first and every 256th do. A copy starts afresh.
+  // Reading that costs too much for each call, so the first and every 512th do. A copy starts afresh.
   class CallCount {
    public:
     CallCount() = default;
     CallCount(const CallCount& /*other*/) noexcept {}
     CallCount& operator=(const CallCount& /*other*/) noexcept {
-      count_.store(0, std::memory_order_relaxed);
+      count_.store(-kStep, std::memory_order_relaxed);
       return *this;
     }
 
     // Threads that share a Peer may lose each other's counts, which only puts a check off a little.
     bool is_check_due() noexcept {
-      const std::uint8_t count = count_.load(std::memory_order_relaxed);
-      count_.store(static_cast<std::uint8_t>(count + 1), std::memory_order_relaxed);
+      const std::uint32_t count = count_.load(std::memory_order_relaxed) + kStep;
+      count_.store(count, std::memory_order_relaxed);
       return count == 0;
     }
 
    private:
-    std::atomic<std::uint8_t> count_{0};
+    static constexpr std::uint32_t kStep = 1U << 23;  // The count wraps to zero after 512 steps.
+
+    std::atomic<std::uint32_t> count_{-kStep};
   };
 
   Peer(std::shared_ptr<detail::Membership> membership, PeerId peer) noexcept
@@ -80,7 +82,7 @@ class Peer {
     healthy_ = slot_->healthy_reading(id_);
   }
 
-  [[nodiscard, gnu::noinline]] bool seems_alive() const noexcept {
+  [[nodiscard, gnu::noinline, gnu::cold]] bool seems_alive() const noexcept {
     return membership_ && membership_->member_table().seems_alive(id_);
   }
 
