@@ -107,27 +107,42 @@ void fan_out(benchmark::State& state, int waiters) {
   cpu.report(state, rounds);
 }
 
-// The publisher's time for 20 ns of work and a publish, while followers take each value that they can.
+// The publisher's time for 20 ns of work and a publish, while followers take each value that they can. For
+// one value in 4,096, it also measures how late each follower sees it.
 template <Channel C>
 void follow(benchmark::State& state, int followers) {
+  constexpr std::uint64_t kStampEvery = 4096;
   Alone<C> channel;
   CpuMeter cpu;
+  std::vector<double> published_at(1 << 14);
+  std::vector<std::vector<double>> delays(static_cast<std::size_t>(followers));
   std::uint64_t published = 0;
   {
-    const auto threads = start_many(followers, [&](int) {
+    const auto threads = start_many(followers, [&](int i) {
       cpu.run([&] {
-        for (std::uint64_t seen = 0; seen != kEnd;) seen = channel.await(seen + 1);
+        for (std::uint64_t seen = 0, stamp = 0; seen != kEnd;) {
+          seen = channel.await(seen + 1);
+          for (; stamp * kStampEvery < (seen == kEnd ? published : seen); ++stamp) {
+            delays[i].push_back(now_ns() - published_at[stamp]);
+          }
+        }
       });
     });
     start(Core::either, [&] {
       published = repeat(state, 256, [&](std::uint64_t n) {
         work(20);
+        if (n % kStampEvery == 1) published_at[n / kStampEvery] = now_ns();
         channel.publish(n);
       });
     });
     channel.publish(kEnd);
   }
   cpu.report(state, published);
+  if (followers == 0) return;
+  std::vector<double> all;
+  for (const auto& own : delays) all.insert(all.end(), own.begin(), own.end());
+  state.counters["delay_ns"] = quantile(all, 0.5);
+  state.counters["p99_delay_ns"] = quantile(all, 0.99);
 }
 
 // Publishes 3,000 values, and waits until a follower has seen them all.
@@ -251,17 +266,18 @@ void bystander(benchmark::State& state) {
   done.store(true, std::memory_order_relaxed);
 }
 
-enum class Waiters : std::uint8_t { one, many };
-
 template <Channel C>
-void add_channel(const std::string& name, Waiters waiters = Waiters::many) {
-  const auto add_far = [&](const std::string& workload, int count) {
-    add(workload, name, [count](auto& state) { far<C>(state, *std::make_unique<Alone<C>>(), count); });
-  };
+void add_far(const std::string& workload, const std::string& name, int waiters) {
+  add(workload, name, [waiters](auto& state) { far<C>(state, *std::make_unique<Alone<C>>(), waiters); });
+}
+
+// The workloads that have one waiter on a channel.
+template <Channel C>
+void add_channel(const std::string& name) {
   const auto add_round_trip = [&](const std::string& workload, RoundTrip setting) {
     add(workload, name, [setting](auto& state) { round_trip<C>(state, setting); });
   };
-  add_far("idle", 0);
+  add_far<C>("idle", name, 0);
   add("idle_unrolled", name, [](auto& state) { publish_forever<8>(state, *std::make_unique<Alone<C>>()); });
   add_round_trip("two_cores", {});
   add_round_trip("one_core", {.answerer = Core::first});
@@ -278,11 +294,6 @@ void add_channel(const std::string& name, Waiters waiters = Waiters::many) {
   add("ring_1000", name, [](auto& state) { ring<C>(state, 1000); });
   add("short_lived", name, short_lived<C>);
   add("bystander", name, bystander<C>);
-  if (waiters == Waiters::one) return;
-  add_far("far", 8);
-  add("fan_out_8", name, [](auto& state) { fan_out<C>(state, 8); });
-  add("fan_out_100", name, [](auto& state) { fan_out<C>(state, 100); });
-  add("follow_10", name, [](auto& state) { follow<C>(state, 10); });
 }
 
 }  // namespace bench

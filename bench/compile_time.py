@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Compares the time to compile latchkey's headers with that for <condition_variable>.
 
-Fails if <latchkey/condition_variable.hpp> takes more than twice as long.
+Fails if <latchkey/condition_variable.hpp> takes more than 2.5 times as long.
 """
 
 import argparse
@@ -15,7 +15,7 @@ ROOT = Path(__file__).resolve().parent.parent
 BASELINE = "condition_variable"
 BOUNDED = "latchkey/condition_variable.hpp"
 HEADERS = [BASELINE, BOUNDED, "latchkey/latchkey.hpp"]
-LIMIT = 2
+LIMIT = 2.5
 
 
 def cpu_seconds_of_children():

@@ -3,8 +3,8 @@
 #include <folly/synchronization/EventCount.h>
 #include <folly/synchronization/MicroSpinLock.h>
 
-#include "channel_workloads.hpp"
 #include "lock_workloads.hpp"
+#include "sleeper_workloads.hpp"
 
 namespace bench {
 namespace {
@@ -25,7 +25,7 @@ struct FollyEventCount {
 };
 
 [[maybe_unused]] const bool kRegistered = [] {
-  add_channel<FollyEventCount>("folly EventCount");
+  add_crowd_channel<FollyEventCount>("folly EventCount");
   add_lock<folly::MicroSpinLock>("folly MicroSpinLock");
   return true;
 }();

@@ -1,5 +1,6 @@
 // Timing for the benchmarks. Each runs for a fixed time, since one peer may be a thousand times slower than
-// another, and reports counters that bench/primitives.py reads: ns, and where they apply p99_ns and cpu_ns.
+// another, and reports counters that bench/primitives.py reads: ns, and where they apply p99_ns, cpu_ns,
+// delay_ns and p99_delay_ns.
 #pragma once
 
 #include <benchmark/benchmark.h>

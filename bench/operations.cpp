@@ -53,6 +53,15 @@ void add_set_operations() {
       if (set.arm()) set.poll();
     });
   }
+  for (const std::size_t count : {3, 300}) {
+    add_on_set("set_change_" + std::to_string(count), count,
+               [count](WaitSet& set, Objects& objects, auto last, auto n) {
+                 latchkey::Watermark& mark = objects.marks[count - 1];
+                 if (set.arm()) mark.advance(n);
+                 set.poll();
+                 set.modify(last, mark.at_least(n + 1));
+               });
+  }
 }
 
 void add_region_operations() {

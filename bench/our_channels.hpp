@@ -26,7 +26,7 @@ struct WatermarkChannel {
 
   void publish(std::uint64_t next) { mark.advance_exclusive(next); }
   std::uint64_t await(std::uint64_t target) {
-    mark.wait(target);
+    std::ignore = mark.wait(target);
     return mark.value();
   }
 };

@@ -3,9 +3,9 @@
 #include <numeric>
 #include <random>
 
-#include "channel_workloads.hpp"
 #include "lock_workloads.hpp"
 #include "our_channels.hpp"
+#include "sleeper_workloads.hpp"
 
 namespace bench {
 namespace {
@@ -65,7 +65,7 @@ void wake_one_of(benchmark::State& state, int waiters) {
     const double start = now_ns();
     mark.advance_exclusive(n);
     samples.push_back(now_ns() - start);
-    woken.wait(n);
+    std::ignore = woken.wait(n);
     std::this_thread::sleep_for(100us);
   }
   mark.close();
@@ -75,9 +75,10 @@ void wake_one_of(benchmark::State& state, int waiters) {
 
 [[maybe_unused]] const bool kRegistered = [] {
   add_floors();
-  add_channel<CvChannel>("ConditionVariable");
-  add_channel<WatermarkChannel>("Watermark");
-  add_channel<LatchChannel>("Latch", Waiters::one);
+  add_crowd_channel<CvChannel>("ConditionVariable");
+  add_crowd_channel<WatermarkChannel>("Watermark");
+  add_channel<LatchChannel>("Latch");
+  add_pool<latchkey::ConditionVariable>("ConditionVariable");
   add_lock<latchkey::SpinLock>("SpinLock");
   add_queue<std::mutex, latchkey::ConditionVariable>("ConditionVariable");
   for (const int waiters : {10, 100, 1'000, 10'000}) {

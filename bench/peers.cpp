@@ -1,20 +1,14 @@
 // The peers between threads, each used as its own documentation shows.
 #include <absl/synchronization/mutex.h>
-#include <linux/futex.h>
 #include <nsync.h>
 #include <pthread.h>
-#include <sys/syscall.h>
-#include <unistd.h>
 
 #include <condition_variable>
 
-extern "C" {
-#include <ck_ec.h>
-}
-
-#include "channel_workloads.hpp"
+#include "ck_channel.hpp"
 #include "lock_workloads.hpp"
 #include "locked_channel.hpp"
+#include "sleeper_workloads.hpp"
 
 namespace bench {
 namespace {
@@ -80,40 +74,6 @@ struct NsyncCondition {
   void wait(std::unique_lock<NsyncMutex>& lock) { nsync::nsync_cv_wait(&condition, &lock.mutex()->mutex); }
 };
 
-// In its single-producer mode, with its default spinning. The user supplies the system calls.
-class CkEventCount {
- public:
-  void publish(std::uint64_t next) {
-    ck_ec32_add(&count_, &kMode, static_cast<std::uint32_t>(next - published_));
-    published_ = next;
-  }
-  std::uint64_t await(std::uint64_t target) {
-    for (;;) {
-      const std::uint32_t seen = ck_ec32_value(&count_);
-      if (seen >= target) return seen;
-      ck_ec32_wait(&count_, &kMode, seen, nullptr);
-    }
-  }
-
- private:
-  static constexpr ck_ec_ops kOps = [] {
-    ck_ec_ops ops{};
-    ops.gettime = [](const ck_ec_ops*, timespec* now) { return clock_gettime(CLOCK_MONOTONIC, now); };
-    ops.wait32 = [](const ck_ec_wait_state*, const std::uint32_t* word, std::uint32_t expected,
-                    const timespec* at) {
-      syscall(SYS_futex, word, FUTEX_WAIT_BITSET_PRIVATE, expected, at, nullptr, FUTEX_BITSET_MATCH_ANY);
-    };
-    ops.wake32 = [](const ck_ec_ops*, const std::uint32_t* word) {
-      syscall(SYS_futex, word, FUTEX_WAKE_PRIVATE, INT32_MAX);
-    };
-    return ops;
-  }();
-  static constexpr ck_ec_mode kMode{.ops = &kOps, .single_producer = true};
-
-  ck_ec32 count_{};
-  alignas(128) std::uint64_t published_ = 0;
-};
-
 struct PthreadSpinLock {
   pthread_spinlock_t word{};
 
@@ -125,15 +85,16 @@ struct PthreadSpinLock {
 [[maybe_unused]] const bool kRegistered = [] {
   // Debian builds Abseil with its deadlock detector on.
   absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore);
-  add_channel<LockedChannel<std::mutex, std::condition_variable>>("std cv");
-  add_channel<AtomicWait>("atomic wait");
-  add_channel<LockedChannel<AbslMutex, AbslCondVar>>("absl CondVar");
-  add_channel<AbslAwait>("absl Condition");
-  add_channel<LockedChannel<NsyncMutex, NsyncCondition>>("nsync");
-  add_channel<CkEventCount>("ck_ec");
+  add_crowd_channel<LockedChannel<std::mutex, std::condition_variable>>("std cv");
+  add_crowd_channel<AtomicWait>("atomic wait");
+  add_crowd_channel<LockedChannel<AbslMutex, AbslCondVar>>("absl CondVar");
+  add_crowd_channel<AbslAwait>("absl Condition");
+  add_crowd_channel<LockedChannel<NsyncMutex, NsyncCondition>>("nsync");
+  add_crowd_channel<CkEventCount<FUTEX_PRIVATE_FLAG>>("ck_ec");
   add_lock<PthreadSpinLock>("pthread spinlock");
   add_lock<AbslMutex>("absl Mutex");
   add_lock<std::mutex>("std mutex");
+  add_pool<std::condition_variable>("std cv");
   add_queue<std::mutex, std::condition_variable>("std cv");
   add_queue<AbslMutex, AbslCondVar>("absl CondVar");
   return true;

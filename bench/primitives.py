@@ -43,8 +43,18 @@ SECTIONS = {
         "batches_one_core": "publish 3,000 and await an answer, one core",
         "ring_1000": "one step round a ring of 1,000 threads",
         "short_lived": "start a thread, one round trip, join",
-        "bystander": "1 µs of work while a channel goes cold and warm",
+        "bystander": "1 µs of work while a channel drops and regains its fence",
     },
+    "sleepers": {
+        "asleep_futex_processes_1": "1 process",
+        **{
+            f"asleep_{kind}_{who}_{n}": f"{n} {who} in {kind}"
+            for kind in ("futex", "epoll")
+            for who in ("threads", "processes")
+            for n in (8, 100)
+        },
+    },
+    "pool": {f"pool_{gap}": f"a request every {gap:,} µs" for gap in (2, 5, 20, 100, 1000)},
     "queues": {f"queue_{n}": f"{n} + {n} threads" for n in (1, 2, 4, 16, 64)},
     "locks": {
         **{f"lock_{n}": f"{n} thread{'s' * (n > 1)}" for n in (1, 2, 8, 64)},
@@ -69,11 +79,20 @@ SECTIONS = {
         "op_set_add_remove": "`WaitSet`: `add`, `remove`",
         **{f"op_set_poll_{n}": f"`poll` of {n} objects" for n in (3, 300)},
         **{f"op_set_arm_{n}": f"`arm` and `poll` of {n} objects" for n in (3, 300)},
+        **{f"op_set_change_{n}": f"the same, and one of the {n} changes" for n in (3, 300)},
         "op_alive": "`Peer::alive`",
         "op_region_lock": "`Region::lock` and unlock",
         "op_region_open": "open and close a Region",
         "op_region_create": "create and remove a Region",
     },
+}
+
+COUNTERS = {
+    "ns": "ns",
+    "p99_ns": "99th percentile, ns",
+    "cpu_ns": "waiters' CPU, ns",
+    "delay_ns": "until the waiters see it, ns",
+    "p99_delay_ns": "the same at the 99th percentile, ns",
 }
 
 
@@ -87,7 +106,7 @@ def measure(program, workload, rounds):
             if run.get("error_occurred"):
                 print(f"{run['name']}: {run['error_message']}", file=sys.stderr)
             else:
-                runs[run["name"].split("/")[1]].append({k: run[k] for k in ("ns", "p99_ns", "cpu_ns") if k in run})
+                runs[run["name"].split("/")[1]].append({k: run[k] for k in COUNTERS if k in run})
     return runs
 
 
@@ -144,10 +163,10 @@ def print_section(section, workloads, every_peer):
     print_table(["ns", *ours, "fastest peer", "floor"], rows)
 
     peers = sorted({name for workload in workloads.values() for name in workload.peers})
-    for counter, title in (("ns", "ns"), ("p99_ns", "99th percentile, ns"), ("cpu_ns", "waiters' CPU, ns")):
+    for counter, title in COUNTERS.items():
         rows = [[labels[k], *(number(w.figure(name, counter)) for name in ours + peers)] for k, w in workloads.items()]
         rows = [row for row in rows if any(row[1:])]
-        if every_peer and rows and (peers or counter != "ns"):
+        if (every_peer or counter == "delay_ns") and rows and (peers or counter != "ns"):
             print_table([title, *ours, *peers], rows)
 
 

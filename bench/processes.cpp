@@ -7,10 +7,9 @@
 #include <boost/interprocess/sync/scoped_lock.hpp>
 #include <latchkey/region.hpp>
 
-#include "channel_workloads.hpp"
-#include "eventfd_channel.hpp"
+#include "ck_channel.hpp"
+#include "epoll_channels.hpp"
 #include "locked_channel.hpp"
-#include "our_channels.hpp"
 
 namespace bench {
 namespace {
@@ -71,8 +70,21 @@ void between_processes(benchmark::State& state, Core answerer) {
   std::destroy_at(&*region);
 }
 
+template <class C>
+void add_sleeping_processes(const std::string& kind, const std::string& name,
+                            std::initializer_list<int> counts) {
+  for (const int sleepers : counts) {
+    add("asleep_" + kind + "_processes_" + std::to_string(sleepers), name, [sleepers](auto& state) {
+      const auto region = latchkey::Region<Crowd<C>>::anonymous();
+      wake_crowd(state, *region, sleepers, Between::processes);
+      std::destroy_at(&*region);
+    });
+  }
+}
+
 template <Channel C>
-void add_processes(const std::string& name) {
+void add_processes(const std::string& name, std::initializer_list<int> sleepers = {1, 8, kMostSleepers}) {
+  add_sleeping_processes<C>("futex", name, sleepers);
   add("processes_two_cores", name, [](auto& state) { between_processes<C>(state, Core::second); });
   add("processes_one_core", name, [](auto& state) { between_processes<C>(state, Core::first); });
 }
@@ -85,10 +97,14 @@ void add_far_in_region(const std::string& workload, const std::string& name, int
 [[maybe_unused]] const bool kRegistered = [] {
   add_processes<CvChannel>("ConditionVariable");
   add_processes<WatermarkChannel>("Watermark");
-  add_processes<LatchChannel>("Latch");
+  add_processes<LatchChannel>("Latch", {1});
   add_processes<LockedChannel<SharedMutex, SharedCondition>>("pthread cv");
   add_processes<LockedChannel<boost::interprocess::interprocess_mutex, BoostCondition>>("boost interprocess");
-  add_processes<EventfdChannel>("eventfd");
+  add_processes<EventfdChannel>("eventfd", {1});
+  add_processes<CkEventCount<0>>("ck_ec");
+  add_sleeping_processes<WatermarkInSets>("epoll", "Watermark", {8, kMostSleepers});
+  add_sleeping_processes<OneEventfd>("epoll", "one eventfd", {8, kMostSleepers});
+  add_sleeping_processes<EventfdEach>("epoll", "an eventfd each", {8, kMostSleepers});
   add_far_in_region<CvChannel>("region_idle", "ConditionVariable", 0);
   add_far_in_region<WatermarkChannel>("region_idle", "Watermark", 0);
   add_far_in_region<WatermarkChannel>("region_far", "Watermark", 8);

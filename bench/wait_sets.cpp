@@ -1,28 +1,11 @@
 // Waking a thread that also watches a socket.
-#include <sys/epoll.h>
 #include <sys/resource.h>
-#include <sys/socket.h>
 #include <uv.h>
 
-#include <array>
-#include <latchkey/wait_set.hpp>
-
-#include "channel_workloads.hpp"
-#include "eventfd_channel.hpp"
-#include "our_channels.hpp"
+#include "epoll_channels.hpp"
 
 namespace bench {
 namespace {
-
-struct IdleSocket {
-  std::array<int, 2> ends{};
-
-  IdleSocket() { socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()); }
-  IdleSocket(const IdleSocket&) = delete;
-  ~IdleSocket() {
-    for (const int end : ends) close(end);
-  }
-};
 
 template <int kDescriptors>
 struct WaitSetChannel : LatchChannel {
@@ -38,21 +21,10 @@ struct WaitSetChannel : LatchChannel {
   }
 };
 
-// Edge-triggered, which saves reading the eventfd.
 struct EpollChannel : EventfdChannel {
-  IdleSocket socket;
-  int epoll = epoll_create1(EPOLL_CLOEXEC);
+  EpollFollower follower{*this};
 
-  EpollChannel() {
-    epoll_event event{.events = EPOLLIN | EPOLLET, .data = {}};
-    for (const int watched : {fd, socket.ends[0]}) epoll_ctl(epoll, EPOLL_CTL_ADD, watched, &event);
-  }
-  ~EpollChannel() { close(epoll); }
-
-  std::uint64_t await(std::uint64_t target) {
-    std::array<epoll_event, 2> events{};
-    return EventfdChannel::await(target, [&] { epoll_wait(epoll, events.data(), events.size(), -1); });
-  }
+  std::uint64_t await(std::uint64_t target) { return follower.await(target); }
 };
 
 struct LibuvChannel {
@@ -112,6 +84,9 @@ void add_idle_descriptors() {
   add_wait_set<WaitSetChannel<1>>("WaitSet");
   add_wait_set<EpollChannel>("eventfd and epoll");
   add_wait_set<LibuvChannel>("libuv async");
+  add_sleeping_threads<WatermarkInSets>("epoll", "Watermark");
+  add_sleeping_threads<OneEventfd>("epoll", "one eventfd");
+  add_sleeping_threads<EventfdEach>("epoll", "an eventfd each");
   add_idle_descriptors<10>();
   add_idle_descriptors<10'000>();
   return true;

@@ -19,7 +19,7 @@ class Marks {
         grow(position);
         break;
       case 1:
-        // Enough to raise the gate, or to let the queue go cold.
+        // Enough to raise the threshold.
         for (unsigned left = script.flip() ? 1 : 8 * script.below(256); left > 0; --left) {
           mark_.advance_exclusive(value_ + 1);
           grow(value_ + 1);

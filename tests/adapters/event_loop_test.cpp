@@ -137,7 +137,7 @@ TEST_P(EventLoop, NoWakeIsLostInAnExchangeWithAThread) {
     for (std::uint64_t round = 1; round <= kRounds; ++round) {
       for (auto spins = random() % 100; spins > 0; --spins) detail::relax();
       ping.advance(round);
-      pong.wait(round);
+      std::ignore = pong.wait(round);
     }
   });
   answer(ping, pong, kRounds);
@@ -157,7 +157,7 @@ TEST_P(EventLoop, AnotherProcessWakesTheLoop) {
     for (std::uint64_t round = 1; round <= kRounds; ++round) {
       await_asleep(loop);
       region->ping.advance(round);
-      region->pong.wait(round);
+      std::ignore = region->pong.wait(round);
     }
   });
   answer(region->ping, region->pong, kRounds);

@@ -75,7 +75,7 @@ TEST(Examples, WorkerPool) {
 }
 
 TEST(Examples, ServerEchoesAndShutsDownOnSigterm) {
-  const std::string path = "/tmp/latchkey-example-" + std::to_string(detail::random_bits());
+  const std::string path = "/tmp/latchkey-example-" + std::to_string(::getpid());
   Example server("server", path.c_str());
   ASSERT_EQ(receive(server.output(), 10), "listening\n");
 
@@ -111,7 +111,7 @@ TEST(Examples, InspectShowsTheStuckAndTheDeadWithSafeLabels) {
   const auto start = [&](std::string_view text, std::uint64_t target) {
     Child child([&] {
       const WaitLabel label(text);
-      region->mark.wait(target);
+      std::ignore = region->mark.wait(target);
     });
     poll_until([&] { return std::ranges::count(region.waiters(), target, &WaiterInfo::target) == 1; });
     return child;

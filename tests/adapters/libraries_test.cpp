@@ -94,7 +94,7 @@ void expect_grace_period_during(const std::function<void()>& wait, const std::fu
 
 TEST(Urcu, AReaderAsleepOnAFutexHoldsUpNoGracePeriod) {
   Watermark mark;
-  expect_grace_period_during([&] { mark.wait(1); }, [&] { mark.advance(1); });
+  expect_grace_period_during([&] { std::ignore = mark.wait(1); }, [&] { mark.advance(1); });
 }
 
 TEST(Urcu, AReaderAsleepWithALockHoldsUpNoGracePeriod) {
@@ -134,6 +134,22 @@ TEST(Urcu, AReaderThatWasOfflineStaysOffline) {
     EXPECT_FALSE(online());
     urcu_qsbr_unregister_thread();
   });
+  latch.set();
+}
+
+TEST(Urcu, ScopesMayEndInTheOrderInWhichTheyBegan) {
+  Latch latch;
+  const Sleeper reader([&] {
+    urcu_qsbr_register_thread();
+    auto first = std::make_unique<OfflineWhileAsleep>();
+    auto second = std::make_unique<OfflineWhileAsleep>();
+    first.reset();
+    latch.wait();
+    second.reset();
+    urcu_qsbr_unregister_thread();
+    EXPECT_FALSE(Latch().wait_for(std::chrono::milliseconds(1)));
+  });
+  urcu_qsbr_synchronize_rcu();
   latch.set();
 }
 

@@ -5,6 +5,7 @@
 
 #include <map>
 #include <mutex>
+#include <set>
 
 #include "support/threads.hpp"
 
@@ -36,7 +37,7 @@ TEST(Waiters, ShowsWhoWaitsForWhatAndSinceWhen) {
   const auto before = steady_clock::now();
   Sleeper sleeper([&] {
     const WaitLabel label("my commit");
-    mark.wait(42);
+    std::ignore = mark.wait(42);
   });
   const auto asleep_by = steady_clock::now();
   std::this_thread::sleep_for(std::chrono::milliseconds(2));
@@ -116,7 +117,7 @@ TEST(Waiters, NoRowMixesTwoWaits) {
   const Thread waiter([&] {
     for (std::uint64_t target = 1; target <= kRounds; ++target) {
       const WaitLabel label(label_for(target));
-      mark.wait(target);
+      std::ignore = mark.wait(target);
     }
   });
   while (mark.value() < kRounds) {
@@ -134,11 +135,11 @@ TEST(WaitLabel, TheInnermostCountsUntilItsScopeEnds) {
       const WaitLabel outer("outer");
       {
         const WaitLabel inner(std::string("a temporary that is too long for a short string"));
-        step.wait(1);
+        std::ignore = step.wait(1);
       }
-      step.wait(2);
+      std::ignore = step.wait(2);
     }
-    step.wait(3);
+    std::ignore = step.wait(3);
   });
   const WaitLabel other_thread("not the sleeper's");
   for (const char* expected : {"a temporary that is too long for a short string", "outer", ""}) {
@@ -149,6 +150,58 @@ TEST(WaitLabel, TheInnermostCountsUntilItsScopeEnds) {
     EXPECT_EQ(only_waiter().label, expected);
     step.advance(step.value() + 1);
   }
+}
+
+// The label of a wait by this thread.
+std::string own_label() {
+  Latch latch;
+  WaitSet set;
+  set.add(latch, 0);
+  EXPECT_TRUE(set.arm());
+  return only_waiter().label;
+}
+
+TEST(WaitLabel, MayEndInAnyOrder) {
+  std::array order{0, 1, 2};
+  do {
+    std::map<int, std::unique_ptr<WaitLabel>> labels;
+    for (int i = 0; i < 3; ++i) labels[i] = std::make_unique<WaitLabel>(std::to_string(i));
+    for (const int ended : order) {
+      labels.erase(ended);
+      EXPECT_EQ(own_label(), labels.empty() ? "" : std::to_string(labels.rbegin()->first));
+    }
+  } while (std::ranges::next_permutation(order).found);
+}
+
+TEST(WaitLabelDeathTest, SaysThatItHasEndedOnAnotherThread) {
+  const auto move_away = [] {
+    std::optional<WaitLabel> label(std::in_place, "mine");
+    Thread([&] { label.reset(); }).join();
+  };
+  EXPECT_DEATH(move_away(), "must end on the thread that made it");
+}
+
+TEST(Waiters, ASetsRowsShowItsCurrentWait) {
+  std::array<Latch, 3> latches;
+  WaitSet set;
+  const Source first = set.add(latches[0], 0);
+  for (Latch& latch : std::span(latches).subspan(1)) set.add(latch, 0);
+  EXPECT_TRUE(set.wait_for(std::chrono::milliseconds(1)).empty());
+  set.modify(first, latches[2]);
+  const auto before = steady_clock::now();
+  const Sleeper sleeper([&] {
+    const WaitLabel label("second wait");
+    set.wait();
+  });
+  std::multiset<std::uintptr_t> objects;
+  for (const WaiterInfo& row : waiters()) {
+    objects.insert(row.object);
+    EXPECT_EQ(row.label, "second wait");
+    EXPECT_EQ(row.thread, sleeper.id());
+    EXPECT_LE(row.asleep, steady_clock::now() - before);
+  }
+  EXPECT_EQ(objects, (std::multiset{address_of(latches[1]), address_of(latches[2]), address_of(latches[2])}));
+  latches[1].set();
 }
 
 TEST(WaitLabel, KeepsAnyBytes) {

@@ -28,14 +28,17 @@ void evict(Line& line) {
 
 constexpr std::uint64_t kLastRound = UINT64_MAX;
 
-// A Subject has publish(round) for one side, and for the other a Waitable, source(round).
+// A Subject has publish(round) and unfence() for one side, and for the other a Waitable, source(round).
 
 struct CvSubject {
   void publish(std::uint64_t round) {
     value.store(round, std::memory_order_release);
     cv.notify_one();
   }
-  // The fault that the warm state's read-modify-write prevents.
+  void unfence() {
+    for (int i = 0; i <= Platform::kFirstIdleNotifies; ++i) cv.notify_one();
+  }
+  // The fault that the fenced state's read-modify-write prevents.
   void publish_after_unfenced_look(std::uint64_t round, const Line& waiting) {
     value.store(round, std::memory_order_release);
     Platform::light_fence();
@@ -51,9 +54,13 @@ struct CvSubject {
 
 template <void (Watermark::*kAdvance)(std::uint64_t) noexcept>
 struct MarkSubject {
-  void publish(std::uint64_t round) { (mark.*kAdvance)(round); }
-  auto source(std::uint64_t round) { return mark.at_least(round); }
+  void publish(std::uint64_t round) { (mark.*kAdvance)(kFirst + round); }
+  void unfence() {
+    while (mark.value() < kFirst) mark.advance(mark.value() + 1);
+  }
+  auto source(std::uint64_t round) { return mark.at_least(kFirst + round); }
 
+  static constexpr std::uint64_t kFirst = Platform::kFirstIdleNotifies + 1;
   Watermark mark;
 };
 using AdvanceSubject = MarkSubject<&Watermark::advance>;
@@ -108,7 +115,7 @@ struct Arena {
   Subject subject;
 };
 
-enum class State : bool { cold, warm };
+enum class State : bool { unfenced, fenced };
 enum class Between : bool { threads, processes };
 
 struct Losses {
@@ -129,26 +136,24 @@ Losses race(Between between, State state, auto publish) {
 
   Losses losses;
   losses.all = arena.track.count_losses([&](std::uint64_t round, auto start, auto await_publish) {
-    if (state == State::cold) {
+    if (state == State::unfenced) {
       std::destroy_at(&arena.subject);
-      std::construct_at(&arena.subject);
+      std::construct_at(&arena.subject)->unfence();
     }
-    // The steps of a wait, up to the point where it would sleep.
+    // The steps of a wait, up to the point where it would park.
     auto source = arena.subject.source(round);
-    detail::Waiter<Platform> waiter(source.table(), source.subject());
-    if (round == 1 && state == State::warm) source.arm(waiter), source.disarm(waiter);
+    detail::WaitOp<Platform> op(detail::Waiter<Platform>(source.table()));
     const auto began = steady_clock::now();
     start();
     arena.track.waiting.store(round, std::memory_order_seq_cst);
-    source.arm(waiter);
+    op.start(source);
     const bool saw_store = source.ready();
     await_publish();
-    const bool lost = !saw_store && waiter.queued();
+    const bool lost = !saw_store && op.pending();
     if (lost) {
-      const std::chrono::nanoseconds sleep(waiter.longest_sleep());
-      losses.unforeseen += sleep > 1ms + 10 * (steady_clock::now() - began) ? 1 : 0;
+      const std::chrono::nanoseconds park(op.waiter().longest_park());
+      losses.unforeseen += park > 1ms + 10 * (steady_clock::now() - began) ? 1 : 0;
     }
-    source.disarm(waiter);
     return lost;
   });
   if (child) {
@@ -171,13 +176,13 @@ class Litmus : public testing::Test {
   }
 
   template <class Subject>
-  static void cold_between_threads() {
+  static void unfenced_between_threads() {
     SKIP_WITHOUT_MEMBARRIER();
-    EXPECT_EQ(race<Subject>(Between::threads, State::cold, kPublish).all, 0U);
+    EXPECT_EQ(race<Subject>(Between::threads, State::unfenced, kPublish).all, 0U);
 
-    auto& can_fence = detail::Process::get().table().can_fence;
+    auto& can_fence = detail::this_process().table.can_fence;
     can_fence.store(false, std::memory_order_relaxed);
-    const Losses control = race<Subject>(Between::threads, State::cold, kPublish);
+    const Losses control = race<Subject>(Between::threads, State::unfenced, kPublish);
     can_fence.store(true, std::memory_order_relaxed);
     EXPECT_EQ(control.unforeseen, 0U);
     require_control(control.all);
@@ -185,28 +190,30 @@ class Litmus : public testing::Test {
 
   // There is no barrier here, so it is its own control.
   template <class Subject>
-  static void cold_between_processes() {
-    const Losses losses = race<Subject>(Between::processes, State::cold, kPublish);
+  static void unfenced_between_processes() {
+    const Losses losses = race<Subject>(Between::processes, State::unfenced, kPublish);
     EXPECT_EQ(losses.unforeseen, 0U);
     require_control(losses.all);
   }
 
-  static void warm(Between between) {
-    EXPECT_EQ(race<CvSubject>(between, State::warm, kPublish).all, 0U);
-    EXPECT_EQ(race<AdvanceSubject>(between, State::warm, kPublish).all, 0U);
-    EXPECT_EQ(race<ExclusiveSubject>(between, State::warm, kPublish).all, 0U);
-    require_control(race<CvSubject>(between, State::warm, [](auto& arena, std::uint64_t round) {
+  static void fenced(Between between) {
+    EXPECT_EQ(race<CvSubject>(between, State::fenced, kPublish).all, 0U);
+    EXPECT_EQ(race<AdvanceSubject>(between, State::fenced, kPublish).all, 0U);
+    EXPECT_EQ(race<ExclusiveSubject>(between, State::fenced, kPublish).all, 0U);
+    require_control(race<CvSubject>(between, State::fenced, [](auto& arena, std::uint64_t round) {
                       arena.subject.publish_after_unfenced_look(round, arena.track.waiting);
                     }).all);
   }
 };
 
-TEST_F(Litmus, ColdNotifyBetweenThreads) { cold_between_threads<CvSubject>(); }
-TEST_F(Litmus, ColdAdvanceBetweenThreads) { cold_between_threads<ExclusiveSubject>(); }
-TEST_F(Litmus, WarmBetweenThreads) { warm(Between::threads); }
-TEST_F(Litmus, ColdNotifyBetweenProcessesIsMadeGoodSoon) { cold_between_processes<CvSubject>(); }
-TEST_F(Litmus, ColdAdvanceBetweenProcessesIsMadeGoodSoon) { cold_between_processes<ExclusiveSubject>(); }
-TEST_F(Litmus, WarmBetweenProcesses) { warm(Between::processes); }
+TEST_F(Litmus, UnfencedNotifyBetweenThreads) { unfenced_between_threads<CvSubject>(); }
+TEST_F(Litmus, UnfencedAdvanceBetweenThreads) { unfenced_between_threads<ExclusiveSubject>(); }
+TEST_F(Litmus, FencedBetweenThreads) { fenced(Between::threads); }
+TEST_F(Litmus, UnfencedNotifyBetweenProcessesIsMadeGoodSoon) { unfenced_between_processes<CvSubject>(); }
+TEST_F(Litmus, UnfencedAdvanceBetweenProcessesIsMadeGoodSoon) {
+  unfenced_between_processes<ExclusiveSubject>();
+}
+TEST_F(Litmus, FencedBetweenProcesses) { fenced(Between::processes); }
 
 // "Reset, then look for work" against "add work, then set", on a Latch that is set already.
 unsigned race_reset(auto set) {

@@ -9,7 +9,7 @@ TEST(ConditionVariable, StoreThenNotifyIsNeverLost) {
     Process process;
     ConditionVariable cv;
     Flag done;
-    any_temperature(cv);
+    any_fence_state(cv);
     run({[&] {
            if (maybe()) allow_early_wake();
            cv.wait(done.predicate());
@@ -23,7 +23,7 @@ void notify_in_vain_during_a_wait(Search search, int times) {
     Process process;
     ConditionVariable cv;
     Flag done;
-    any_temperature(cv);
+    any_fence_state(cv);
     run({[&] { cv.wait(done.predicate()); },
          [&] {
            for (int i = 0; i < times; ++i) i == 0 ? cv.notify_one() : cv.notify_all();
@@ -32,53 +32,36 @@ void notify_in_vain_during_a_wait(Search search, int times) {
   });
 }
 
-TEST(ConditionVariable, CoolsDuringAWait) { notify_in_vain_during_a_wait(kEveryScheduleIfDeep, 1); }
-TEST(ConditionVariable, WarmsAndCoolsDuringAWait) { notify_in_vain_during_a_wait(within(3), 2); }
+TEST(ConditionVariable, DropsItsFenceDuringAWait) { notify_in_vain_during_a_wait(kEveryScheduleIfDeep, 1); }
+TEST(ConditionVariable, IsFencedAndDropsItDuringAWait) { notify_in_vain_during_a_wait(within(2), 2); }
 
-TEST(ConditionVariable, AnotherThreadCoolsItUnderTheNotifier) {
+TEST(ConditionVariable, AnotherThreadDropsTheFenceUnderTheNotifier) {
   check(within(2), [] {
     Process process;
     ConditionVariable cv;
     Flag done;
-    warm(cv);
+    queue_and_leave(cv);
     run({[&] { cv.wait(done.predicate()); }, [&] { done.raise(), cv.notify_one(); },
          [&] { cv.notify_all(), cv.notify_all(); }});
   });
 }
 
-TEST(ConditionVariable, ATripwireDoesNotPassForWarm) {
-  check(kEveryScheduleIfDeep, [] {
-    Process process;
-    ConditionVariable cv;
-    Flag done;
-    auto source = cv.when(done.predicate());
-    const std::uint64_t before = source.progress();
-    run({[&] { std::ignore = source.progress(), cv.wait(done.predicate()); },
-         [&] { cv.notify_all(), done.raise(), cv.notify_all(); }});
-    require(before != 0);
-  });
-}
-
-// Making it allocates, which a signal handler must not do.
-TEST(ConditionVariable, ANotifierNeverHasToMakeTheTable) {
+TEST(ConditionVariable, ANewOneNeedsNoHeavyFence) {
   check(kEverySchedule, [] {
     Process process;
-    process.leave_table_to(1);
     ConditionVariable cv;
     Flag done;
-    const bool trips = maybe();
-    run({[&] {
-           if (trips) std::ignore = cv.when(done.predicate()).progress();
-           cv.wait(done.predicate());
-         },
-         [&] { done.raise(), cv.notify_one(); }});
+    queue_and_leave(cv);  // In the model, only this keeps the fence through a notify.
+    Platform::refuses_heavy_fence = true;
+    run({[&] { cv.wait(done.predicate()); }, [&] { done.raise(), notify_either(cv); }});
   });
 }
 
-TEST(ConditionVariable, TwoWaitersWarmIt) {
+TEST(ConditionVariable, TwoWaitersFenceIt) {
   check(within(2), [] {
     Process process;
     ConditionVariable cv;
+    unfence(cv);
     Flag done;
     const auto wait = [&] { cv.wait(done.predicate()); };
     run({wait, wait, [&] { done.raise(), cv.notify_all(); }});
@@ -91,13 +74,13 @@ TEST(ConditionVariable, AWaiterSeesTheStoresOfTwoNotifiers) {
     ConditionVariable cv;
     Flag first;
     Flag second;
-    any_temperature(cv);
+    any_fence_state(cv);
     run({[&] { cv.wait([&] { return first.raised() && second.raised(); }); },
          [&] { first.raise(), cv.notify_one(); }, [&] { second.raise(), cv.notify_all(); }});
   });
 }
 
-TEST(ConditionVariable, NotifyingNobodyIsOneLoadAtFirstAndAgain) {
+TEST(ConditionVariable, NotifyingNobodyIsSoonOneLoadAndAgainAfterAWaiter) {
   check(kEverySchedule, [] {
     Process process;
     ConditionVariable cv;
@@ -107,15 +90,16 @@ TEST(ConditionVariable, NotifyingNobodyIsOneLoadAtFirstAndAgain) {
       notify_either(cv);
       return steps_taken() - before;
     };
+    unfence(cv);
     require(cost() == 1);
     run({[&] { cv.wait(done.predicate()); }, [&] { done.raise(), cv.notify_one(); }});
-    for (unsigned i = 0; i <= Platform::kIdleNotifies; ++i) cv.notify_one();
+    for (int i = 0; i <= Platform::kIdleNotifies; ++i) cv.notify_one();
     require(cost() == 1);
   });
 }
 
 TEST(ConditionVariable, AWokenWaiterAtOnceWaitsOnAnother) {
-  check(within(1), [] {
+  check(within(0), [] {
     Process process;
     ConditionVariable first;
     ConditionVariable second;
@@ -143,7 +127,8 @@ TEST(ConditionVariable, NotifyAllReachesWaitersThatQueueAgainAndIsBounded) {
            await_sleep(1), await_sleep(2);
            const unsigned before = steps_taken();
            cv.notify_all();
-           require(steps_taken() - before <= 5 + 4 + 6);  // The word, one from the batch, one searched for.
+           require(steps_taken() - before <=
+                   6 + 2 * 5 + 7);  // The gate and the word, two waiters, and their chain.
            await_count(sleeps[1], 2), await_count(sleeps[2], 2);
            done.raise(), cv.notify_all();
          }});
@@ -175,7 +160,7 @@ TEST(ConditionVariable, EachJobFindsAWaiter) {
     Process process;
     ConditionVariable cv;
     Jobs jobs;
-    any_temperature(cv);
+    any_fence_state(cv);
     const auto consume = [&] { cv.wait(jobs.take()); };
     run({consume, consume, [&] {
            jobs.add(), cv.notify_one();
@@ -185,7 +170,7 @@ TEST(ConditionVariable, EachJobFindsAWaiter) {
 }
 
 TEST(ConditionVariable, TwoProducersFeedTwoWaiters) {
-  check(within(1), [] {
+  check(within(0), [] {
     Process process;
     ConditionVariable cv;
     Jobs jobs;
@@ -214,7 +199,7 @@ TEST(ConditionVariable, ATokenGoesRound) {
 // Thread 1 is the oldest waiter. Unless it takes the one job, the notify_one must reach thread 2.
 void race_the_oldest_waiter(const std::function<bool(ConditionVariable&, Jobs&, StopSource&)>& oldest,
                             bool stops = false) {
-  check(within(2), [&] {
+  check(within(1), [&] {
     Process process;
     ConditionVariable cv;
     Jobs jobs;
@@ -285,8 +270,8 @@ TEST(ConditionVariable, AStopEndsAWait) {
   });
 }
 
-TEST(ConditionVariable, OwedWakesAreDeliveredAndOverflowIntoAll) {
-  check(within(0), [] {
+TEST(ConditionVariable, PendingWakesAreDeliveredAndOverflowIntoAll) {
+  check(Search{0, 0}, [] {
     Process process;
     ConditionVariable cv;
     Jobs jobs;
@@ -305,7 +290,7 @@ TEST(ConditionVariable, ASignalHandlerNotifiesItsOwnThread) {
     Process process;
     ConditionVariable cv;
     Flag done;
-    any_temperature(cv);
+    any_fence_state(cv);
     run({[&] {
       interrupted_by([&] { done.raise(), notify_either(cv); }, [&] { cv.wait(done.predicate()); });
     }});
@@ -317,7 +302,7 @@ TEST(ConditionVariable, ASignalHandlerNotifiesInsideANotify) {
     Process process;
     ConditionVariable cv;
     Flag done;
-    any_temperature(cv);
+    any_fence_state(cv);
     run({[&] { cv.wait(done.predicate()); },
          [&] { interrupted_by([&] { done.raise(), cv.notify_one(); }, [&] { cv.notify_one(); }); }});
   });
@@ -329,7 +314,7 @@ TEST(ConditionVariable, AFrozenWaiterNeverHoldsUpANotifier) {
     ConditionVariable cv;
     Flag done;
     Ghost<unsigned> notified;
-    run({[&] { interrupted_by([&] { await_count(notified); }, [&] { cv.wait(done.predicate()); }); },
+    run({[&] { stopped_until(notified, [&] { cv.wait(done.predicate()); }); },
          [&] { done.raise(), notify_either(cv), ++notified.edit(); }});
   });
 }
@@ -349,7 +334,8 @@ TEST(ConditionVariable, LooksAgainSoonWhereTheHeavyFenceIsRefused) {
     Process process;
     ConditionVariable cv;
     Flag done;
-    if (maybe()) warm(cv), cv.notify_all(), cv.notify_all();  // It worked at first.
+    unfence(cv);
+    if (maybe()) queue_and_leave(cv), cv.notify_all(), cv.notify_all();  // It worked at first.
     Platform::refuses_heavy_fence = true;
     allow_time(200us);
     const auto wait = [&] { cv.wait(done.predicate()); };

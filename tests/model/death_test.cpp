@@ -9,26 +9,23 @@
 namespace latchkey::model {
 namespace {
 
-using Lock = std::unique_lock<Mutex>;
-
 // What the members share. Thread 1 is the one that dies.
 struct Shared {
   explicit Shared(TableOptions options = {}) : region(options) { allow_time(2s); }
 
   // Afterwards every slot can be had, and each object queues and wakes a newcomer at once.
   void require_whole() {
-    std::list<Waiter> waiters;
-    while (waiters.size() < region.table().slots.size()) {
-      waiters.emplace_back(region.table(), detail::WaitSubject{WaitKind::latch});
-    }
-    Waiter& waiter = waiters.back();
-    const auto require_wake = [&waiter](auto source, auto wake) {
-      source.arm(waiter), source.disarm(waiter);  // It may get a wake that the dead left owing.
-      source.arm(waiter);
-      waiter.wake_up();
+    std::list<Waiter> others;
+    while (others.size() + 1 < region.table().capacity) others.emplace_back(region.table());
+    detail::WaitOp<Platform> op(Waiter(region.table()));
+    const detail::Parker<Platform> parker(op.waiter());
+    const auto require_wake = [&](auto source, auto wake) {
+      op.start(source), op.cancel();  // It may get a wake that the dead left pending.
+      op.start(source);
+      parker.finish_park();
       wake();
-      require(waiter.wake_up() && !waiter.queued());
-      source.disarm(waiter);
+      require(parker.notified() && !op.pending());
+      op.cancel();
     };
     const std::uint64_t next = mark.value() + 1;
     latch.reset();
@@ -45,31 +42,32 @@ struct Shared {
   Flag done;
 };
 
-TEST(Region, AWarmObjectNeedsNoSecondLook) {
+TEST(Region, AFencedObjectNeedsNoSecondLook) {
   check(kEveryScheduleIfDeep, [] {
     Shared s;
     allow_time(0s);
-    warm(s.cv);
+    queue_and_leave(s.cv);
     require(!s.mark.wait_for(kBriefly, 1));
     run({[&] { s.cv.wait(s.done.predicate()), require(s.mark.wait(1)), s.latch.wait(); },
          [&] { s.done.raise(), s.cv.notify_one(), s.mark.advance(1), s.latch.set(); }});
   });
 }
 
-TEST(Region, AWakeThatMissesAColdObjectIsMadeGoodSoon) {
+TEST(Region, AWakeThatMissesAnUnfencedObjectIsMadeGoodSoon) {
   check(kEverySchedule, [] {
     Shared s;
     allow_time(200us);
     const bool uses_mark = maybe();
-    run({[&] { uses_mark ? require(s.mark.wait(1)) : s.cv.wait(s.done.predicate()); },
-         [&] { uses_mark ? s.mark.advance(1) : (s.done.raise(), s.cv.notify_one()); }});
+    uses_mark ? unfence(s.mark) : unfence(s.cv);
+    run({[&] { uses_mark ? require(s.mark.wait(2)) : s.cv.wait(s.done.predicate()); },
+         [&] { uses_mark ? s.mark.advance(2) : (s.done.raise(), s.cv.notify_one()); }});
   });
 }
 
 TEST(Region, AnotherMembersClockCannotKeepASleeperPolling) {
   check(kEverySchedule, [] {
     Shared s;
-    warm(s.cv);
+    queue_and_leave(s.cv);
     s.region.table().header->unfenced_at.store(maybe() ? INT64_MAX : INT64_MIN, std::memory_order_relaxed);
     require(!s.cv.wait_for(1s, s.done.predicate()) && sleeps[0].get() < 10);
   });
@@ -101,10 +99,68 @@ TEST(Region, LookingAgainUnderALockRacesANotifyOne) {
   });
 }
 
+TEST(Region, ASecondLookIsNoWakeAndKeepsTheWaitersPlace) {
+  check(within(2), [] {
+    Shared s;
+    Mutex mutex;
+    const auto wait_for = [&](auto timeout) {
+      Lock lock(mutex);
+      return s.cv.wait_for(lock, timeout);
+    };
+    run({[&] { require(wait_for(1500ms) == std::cv_status::no_timeout); },
+         [&] { await_sleep(1), sleep_for(500ms), require(wait_for(1200ms) == std::cv_status::timeout); },
+         [&] { await_count(sleeps[1], 2), s.cv.notify_one(); }});
+  });
+}
+
+TEST(Death, OfANotifierWhoseWaiterHasNoPredicate) {
+  check(kEverySchedule, [] {
+    Shared s;
+    Mutex mutex;
+    run({[&] { Lock{mutex}, s.done.raise(), dying([&] { notify_either(s.cv); }); },
+         [&] {
+           for (Lock lock(mutex); !s.done.raised();) s.cv.wait(lock);
+         }});
+  });
+}
+
+TEST(Death, OfAHolderForWhomOthersHaveLeftWork) {
+  check(within(1), [] {
+    Shared s;
+    allow_slow_holders();
+    run({[&] { dying([&] { queue_and_leave(s.cv); }); },
+         [&] { queue_and_leave(s.cv), s.done.raise(), s.cv.notify_all(); }});
+    s.require_whole();
+  });
+}
+
+TEST(Death, OfAHolderBehindWhomAWaiterIsBlocked) {
+  check(within(2), [] {
+    Shared s;
+    allow_slow_holders();
+    run({[&] { s.done.raise(), dying([&] { s.cv.notify_all(); }); }, [&] { s.cv.wait(s.done.predicate()); }});
+    s.require_whole();
+  });
+}
+
+TEST(Death, OfARelay) {
+  check(within(1), [] {
+    Shared s;
+    const auto wait = [&] { s.cv.wait(s.done.predicate()); };
+    run({[&] { await_sleep(2), dying(wait); }, wait,
+         [&] {
+           engine::sleep_until([] { return sleeps[1].peek() + dead_threads.peek() != 0; }, detail::kNever,
+                               Where::current()),
+               s.done.raise(), s.cv.notify_all();
+         }});
+    s.require_whole();
+  });
+}
+
 TEST(Death, OfANotifier) {
   check(kEverySchedule, [] {
     Shared s;
-    any_temperature(s.cv);
+    any_fence_state(s.cv);
     run({[&] { s.done.raise(), dying([&] { notify_either(s.cv); }); },
          [&] { s.cv.wait(s.done.predicate()); }});
     s.require_whole();
@@ -149,13 +205,13 @@ TEST(Death, OfANotifierWhoseWaiterHasALock) {
 TEST(Death, OfAWaiterThatQueuesAndLeaves) {
   check(Search{2, INT_MAX}, [] {
     Shared s;
-    run({[&] { dying([&] { warm(s.cv); }); }, [&] { warm(s.cv); }});
+    run({[&] { dying([&] { queue_and_leave(s.cv); }); }, [&] { queue_and_leave(s.cv); }});
     s.require_whole();
   });
 }
 
 TEST(Death, OfTheOldestWaiterAroundANotifyOne) {
-  check(within(1), [] {
+  check(within(0), [] {
     Shared s;
     Ghost<unsigned> started;
     run({[&] { dying([&] { s.cv.wait(s.done.predicate()), s.cv.notify_one(); }); },
@@ -166,7 +222,7 @@ TEST(Death, OfTheOldestWaiterAroundANotifyOne) {
 }
 
 TEST(Death, OfAWaiterWithALock) {
-  check(within(1), [] {
+  check(within(0), [] {
     Shared s;
     struct {
       void lock() {}
@@ -193,7 +249,8 @@ TEST(Death, ANotifyTakesOverFromAHolderKnownToBeDead) {
   check(within(1), [] {
     Shared s;
     allow_time(200us);
-    run({[&] { await_sleep(2), dying([&] { warm(s.cv); }); }, [&] { s.cv.wait(s.done.predicate()); },
+    run({[&] { await_sleep(2), dying([&] { queue_and_leave(s.cv); }); },
+         [&] { s.cv.wait(s.done.predicate()); },
          [&] { s.region.await_death(1), s.done.raise(), notify_either(s.cv); }});
     s.require_whole();
   });
@@ -202,20 +259,21 @@ TEST(Death, ANotifyTakesOverFromAHolderKnownToBeDead) {
 TEST(Death, OfAWriter) {
   check(kEveryScheduleIfDeep, [] {
     Shared s;
-    any_temperature(s.mark);
+    any_fence_state(s.mark);
     run({[&] {
            dying([&] { maybe() ? s.mark.advance(5) : s.mark.close(); });
            if (s.mark.value() < 5 && !s.mark.closed()) s.done.raise();
          },
          [&] {
-           s.mark.wait_for(1900ms, 5), require(s.mark.value() == 5 || s.mark.closed() || s.done.raised());
+           std::ignore = s.mark.wait_for(1900ms, 5),
+           require(s.mark.value() == 5 || s.mark.closed() || s.done.raised());
          }});
     s.require_whole();
   });
 }
 
-TEST(Death, OfAWriterThatWakesOneTargetAndCools) {
-  check(within(1), [] {
+TEST(Death, OfAWriterThatWakesOneTargetAndRaisesTheThreshold) {
+  check(within(0), [] {
     Shared s;
     run({[&] {
            await_sleep(2), await_sleep(3);
@@ -228,11 +286,11 @@ TEST(Death, OfAWriterThatWakesOneTargetAndCools) {
 }
 
 TEST(Death, OfAWatermarksWaiter) {
-  check(within(1), [] {
+  check(within(0), [] {
     Shared s;
     const std::uint64_t target = maybe() ? 3 : 9;
-    run({[&] { dying([&] { s.mark.wait_for(kBriefly, target); }); }, [&] { require(s.mark.wait(5)); },
-         [&] { s.mark.advance(5); }});
+    run({[&] { dying([&] { std::ignore = s.mark.wait_for(kBriefly, target); }); },
+         [&] { require(s.mark.wait(5)); }, [&] { s.mark.advance(5); }});
     s.require_whole();
   });
 }
@@ -250,7 +308,7 @@ TEST(Death, OfALatchsOwnerWhoseSuccessorWaits) {
   check(kEverySchedule, [] {
     Shared s;
     allow_time(0s);
-    run({[&] { dying([&] { s.latch.wait_for(kBriefly); }); },
+    run({[&] { dying([&] { std::ignore = s.latch.wait_for(kBriefly); }); },
          [&] { s.region.await_death(1), s.latch.wait(); }, [&] { s.region.await_death(1), s.latch.set(); }});
     s.require_whole();
   });
@@ -260,7 +318,9 @@ TEST(Death, OfAWaiterOnSeveralObjects) {
   check(within(0), [] {
     Shared s;
     const auto when = s.cv.when(s.done.predicate());
-    run({[&] { dying([&] { wait_any_for<Platform>(kBriefly, s.latch, when, s.mark.at_least(1)); }); },
+    run({[&] {
+           dying([&] { std::ignore = wait_any_for<Platform>(kBriefly, s.latch, when, s.mark.at_least(1)); });
+         },
          [&] { s.cv.wait(s.done.predicate()); }, [&] { await_sleep(2), s.done.raise(), s.cv.notify_one(); }});
     s.require_whole();
   });
@@ -282,8 +342,7 @@ TEST(Death, AWaiterOnSeveralObjectsThatWasDroppedQueuesAgain) {
     run({[&] { await_sleep(2), dying([&] { s.cv.notify_one(); }); },
          [&] { wait_any<Platform>(s.latch, s.cv.when(s.done.predicate())); },
          [&] {
-           engine::sleep_until([] { return false; }, detail::deadline_after<Platform>(1400ms),
-                               Where::current());
+           sleep_for(1400ms);
            s.done.raise(), s.cv.notify_one();
          }});
   });
@@ -294,9 +353,9 @@ TEST(Death, FreeingASlotCleansItsQueueAndLeavesAnotherAlone) {
     Shared s({.slots = 2});
     allow_time(0s);
     require(!s.mark.wait_for(kBriefly, 1));
-    run({[&] { await_sleep(2), dying([&] { warm(s.cv); }); },
+    run({[&] { await_sleep(2), dying([&] { queue_and_leave(s.cv); }); },
          [&] { require(s.mark.wait(1) && sleeps[2].get() == 1); },
-         [&] { s.region.await_death(1), warm(s.cv), s.mark.advance(1); }});
+         [&] { s.region.await_death(1), queue_and_leave(s.cv), s.mark.advance(1); }});
     s.require_whole();
   });
 }
@@ -306,7 +365,7 @@ TEST(Death, ASlotIsFreedWhileItsQueueIsNotified) {
     Shared s({.slots = 1});
     ConditionVariable other;
     run({[&] { dying([&] { s.cv.wait(s.done.predicate()); }, Death::asleep); }});
-    run({[] {}, [&] { warm(other); }, [&] { notify_either(s.cv); }});
+    run({[] {}, [&] { queue_and_leave(other); }, [&] { notify_either(s.cv); }});
     s.require_whole();
   });
 }
@@ -316,7 +375,7 @@ TEST(Death, ASlotIsFreedWhileItsQueueIsDestroyed) {
     Shared s({.slots = 1});
     std::optional<ConditionVariable> cv(std::in_place);
     run({[&] { dying([&] { cv->wait(s.done.predicate()); }, Death::asleep); }});
-    run({[] {}, [&] { s.latch.wait_for(kBriefly); },
+    run({[] {}, [&] { std::ignore = s.latch.wait_for(kBriefly); },
          [&] {
            for (unsigned notifies = choose(3); notifies > 0; --notifies) cv->notify_all();
            cv.reset();
@@ -327,9 +386,9 @@ TEST(Death, ASlotIsFreedWhileItsQueueIsDestroyed) {
 TEST(Death, OfTheMemberThatFreesADeadOnesSlot) {
   check(within(0), [] {
     Shared s({.slots = 2});
-    run({[&] { dying([&] { s.mark.wait(9); }, Death::asleep); }});
-    run({[] {}, [&] { await_sleep(3), dying([&] { warm(s.cv); }); }, [&] { require(s.mark.wait(5)); },
-         [&] { s.region.await_death(2), s.mark.advance(5); }});
+    run({[&] { dying([&] { std::ignore = s.mark.wait(9); }, Death::asleep); }});
+    run({[] {}, [&] { await_sleep(3), dying([&] { queue_and_leave(s.cv); }); },
+         [&] { require(s.mark.wait(5)); }, [&] { s.region.await_death(2), s.mark.advance(5); }});
     s.require_whole();
   });
 }
@@ -341,7 +400,7 @@ TEST(Death, OneMemberUsesASlotThatAnotherFreed) {
     const auto when = s.cv.when(s.done.predicate());
     run({[&] { dying([&] { wait_any<Platform>(when, s.latch); }, Death::asleep); },
          [&] { s.region.await_death(1), s.latch.wait(); },
-         [&] { await_sleep(2), warm(other), s.latch.set(); }});
+         [&] { await_sleep(2), queue_and_leave(other), s.latch.set(); }});
     s.require_whole();
   });
 }
@@ -351,7 +410,7 @@ TEST(Death, TwoMembersFreeSlotsAtOnce) {
     Shared s({.slots = 3});
     const auto when = s.cv.when(s.done.predicate());
     run({[&] { dying([&] { wait_any<Platform>(s.latch, when, s.mark.at_least(9)); }, Death::asleep); }});
-    run({[] {}, [&] { warm(s.cv); }, [&] { warm(s.cv); }});
+    run({[] {}, [&] { queue_and_leave(s.cv); }, [&] { queue_and_leave(s.cv); }});
     s.require_whole();
   });
 }

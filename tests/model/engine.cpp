@@ -114,6 +114,7 @@ struct Schedule {
 // Relacy calls back through types, not objects, so the state of the check in progress is global.
 const std::function<void()>* check_body;
 int preemption_bound;
+bool prunes;
 std::optional<Choices> choices;
 Schedule schedule;
 std::vector<Variable> variables;
@@ -189,7 +190,7 @@ unsigned pick_thread() {
     if (schedule.threads[i].starting)
       return i;  // Nothing that it does before its first step depends on when.
   }
-  if (choices->on_new_ground()) {
+  if (prunes && choices->on_new_ground()) {
     std::uint64_t state = bounded ? current : 0;
     for (const Thread& thread : schedule.threads)
       state = mix(state, thread.history + (thread.outdated ? 1 : 0));
@@ -334,9 +335,10 @@ void print_trace_on_abort(int /*signal*/) { std::cerr << describe_trace(); }
 
 }  // namespace
 
-void check(Search search, const std::function<void()>& body) {
+long check(Search search, const std::function<void()>& body) {
   const bool deep = mode_is("deep");
   check_body = &body;
+  prunes = search.prunes;
   preemption_bound = deep ? search.deep_preemptions : search.preemptions;
   const bool bounded = preemption_bound != INT_MAX;
   choices.emplace(bounded ? search.random * (deep ? 100 : 1) : 0);
@@ -350,7 +352,7 @@ void check(Search search, const std::function<void()>& body) {
   failure = "Relacy reports a fault";
   if (rl::run_test<Simulation, Scheduler>(params, nowhere, false) != rl::test_result_success) {
     ADD_FAILURE() << describe_trace() << "In schedule " << params.stop_iteration << ": " << failure;
-    return;
+    return 0;
   }
   print_sites();
   std::cout << "schedules: " << choices->searched();
@@ -360,6 +362,7 @@ void check(Search search, const std::function<void()>& body) {
   } else {
     std::cout << " exhaustive\n";
   }
+  return choices->searched();
 }
 
 void run(std::initializer_list<std::function<void()>> threads) {
@@ -423,7 +426,8 @@ void step(bool has_effect) {
   if (this_thread() != 0) switch_threads();
 }
 
-void sleep_until(const std::function<bool()>& ready, detail::Deadline deadline, Where where) {
+void sleep_until(const std::function<bool()>& ready, detail::Deadline deadline, Where where,
+                 const std::function<void()>& leave) {
   maybe_die(Death::asleep);
   Thread& thread = self();
   const bool brief = deadline.at - now() <= kBrief;
@@ -440,6 +444,7 @@ void sleep_until(const std::function<bool()>& ready, detail::Deadline deadline, 
   const bool has_cause = ready();
   remember(has_cause ? 1 : 0);
   if (has_cause) return;
+  leave();
   if (thread.handler != nullptr) return take_signal();
   const bool early = !brief && std::exchange(thread.may_wake_early, false);
   const bool times_out = !early || (!deadline.never() && maybe());

@@ -35,13 +35,15 @@ struct Search {
   int preemptions;
   int deep_preemptions;
   long random = 1000;
+  bool prunes = true;  // Whether it skips states that it has been in.
 };
 inline constexpr Search kEverySchedule{INT_MAX, INT_MAX};
 inline constexpr Search kEveryScheduleIfDeep{3, INT_MAX};
 constexpr Search within(int preemptions) { return {preemptions, preemptions + 1}; }
 constexpr Search at_random(long schedules) { return {0, 0, schedules}; }
 
-void check(Search search, const std::function<void()>& body);
+// Returns the number of schedules that it searched.
+long check(Search search, const std::function<void()>& body);
 
 // Runs up to four functions as threads 1, 2..., and returns when each has returned or died.
 void run(std::initializer_list<std::function<void()>> threads);
@@ -85,8 +87,11 @@ enum class VariableId : std::uint32_t {};
 // A point at which another thread may run or a signal arrive. If it has an effect, the thread may die first.
 void step(bool has_effect);
 
-// A step that waits for ready(), which may only peek. Returns early on a timeout or a signal.
-void sleep_until(const std::function<bool()>& ready, detail::Deadline deadline, Where where);
+// A step that waits for ready(), which may only peek. Returns early on a timeout or a signal, and then
+// calls leave() first, before any handler runs.
+void sleep_until(
+    const std::function<bool()>& ready, detail::Deadline deadline, Where where,
+    const std::function<void()>& leave = [] {});
 
 // Waits until an Atomic that this thread has read has changed.
 void spin(bool first, Nanos at_most, Where where);

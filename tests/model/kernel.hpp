@@ -16,20 +16,29 @@ using detail::Deadline;
 // How often each thread has gone to sleep in a futex or in epoll.
 inline std::array<Ghost<unsigned>, kThreads> sleeps;
 
+// What each thread does before it gets a core again, if anything.
+inline std::array<std::function<void()>, kThreads> after_futex_wait;
+
+// A bit for each.
+inline Ghost<unsigned> dead_threads;
+
 inline void futex_wait(Atomic<std::uint32_t>& word, std::uint32_t expected, Deadline deadline, Where where) {
   const unsigned self = 1U << this_thread();
   engine::step(/*has_effect=*/true);
   if (word.newest(std::memory_order_relaxed, where) != expected) return;
   word.sleepers().edit() |= self;
   ++sleeps[this_thread()].edit();
-  engine::sleep_until([&] { return (word.sleepers().peek() & self) == 0; }, deadline, where);
-  if ((word.sleepers().get() & self) != 0) word.sleepers().edit() &= ~self;
+  engine::sleep_until([&] { return (word.sleepers().peek() & self) == 0; }, deadline, where,
+                      [&] { word.sleepers().edit() &= ~self; });
+  std::ignore = word.sleepers().get();  // What follows depends on who ended the sleep.
+  if (after_futex_wait[this_thread()]) after_futex_wait[this_thread()]();
 }
 
-// A thread that died asleep may leave its bit behind, so this wakes all. A slot has only one sleeper.
-inline void futex_wake(Atomic<std::uint32_t>& word) {
+// A slot has only one sleeper. One that died asleep has left its bit behind.
+inline long futex_wake(Atomic<std::uint32_t>& word) {
   engine::step(/*has_effect=*/true);
-  if (word.sleepers().get() != 0) word.sleepers().edit() = 0;
+  if (word.sleepers().get() == 0) return 0;
+  return (std::exchange(word.sleepers().edit(), 0) & ~dead_threads.get()) != 0 ? 1 : 0;
 }
 
 class Mutex {
@@ -101,7 +110,7 @@ class StopSource {
 
 // Eventfds, FIFOs and sockets alike: each counts the writes to it, and is never read.
 struct Descriptors {
-  static constexpr int kSocket = 0;  // For a check's own use. The rest are doorbells.
+  static constexpr int kSocket = 0;  // For a check's own use. The rest are WakeFds.
   static constexpr int kCount = 4;
 
   static void write(int fd) {

@@ -4,34 +4,11 @@
 namespace latchkey::model {
 namespace {
 
-using Lock = std::unique_lock<Mutex>;
-
-struct Guarded {
-  // Takes a job. The caller has the mutex.
-  auto take() {
-    return [this] { return jobs > 0 && (jobs = jobs - 1, true); };
-  }
-
-  void add() {
-    const Lock lock(mutex);
-    jobs = jobs + 1;
-  }
-
-  void consume() {
-    Lock lock(mutex);
-    cv->wait(lock, take());
-  }
-
-  Mutex mutex;
-  Plain<int> jobs = 0;
-  std::optional<ConditionVariable> cv{std::in_place};
-};
-
 TEST(LockedWait, NeedsNoHeavyFence) {
   check(kEverySchedule, [] {
     Process process;
     Guarded shared;
-    any_temperature(*shared.cv);
+    any_fence_state(*shared.cv);
     Platform::refuses_heavy_fence = true;
     run({[&] {
            if (maybe()) allow_early_wake();
@@ -55,11 +32,12 @@ TEST(LockedWait, WithoutAPredicateReturnsOnlyWhenNotified) {
   });
 }
 
-TEST(LockedWait, DoesNotWarmItForAWaiterWithoutALock) {
+TEST(LockedWait, IssuesNoHeavyFenceForAWaiterWithoutALock) {
   check(within(2), [] {
     Process process;
     Guarded shared;
     Flag done;
+    unfence(*shared.cv);
     run({[&] { shared.consume(); },
          [&] {
            await_sleep(1);
@@ -143,6 +121,28 @@ TEST(LockedWait, AStopEndsAWait) {
   });
 }
 
+TEST(LockedWait, MayBeDestroyedAfterARequestToStop) {
+  check(kEveryScheduleIfDeep, [] {
+    Process process;
+    Guarded shared;
+    StopSource stop;
+    Ghost<unsigned> locked;
+    run({[&] {
+           Lock lock(shared.mutex);
+           ++locked.edit();
+           require(!shared.cv->wait(lock, stop.get_token(), shared.take()));
+         },
+         [&] {
+           await_count(locked);
+           Lock lock(shared.mutex);
+           if (maybe()) lock.unlock();
+           if (maybe()) shared.cv->notify_one();  // The waiter may then be about to queue again.
+           stop.request_stop();
+           shared.cv.reset();
+         }});
+  });
+}
+
 TEST(LockedWait, TheWokenWaiterMayDestroyIt) {
   check(kEverySchedule, [] {
     Process process;
@@ -167,7 +167,6 @@ void destroy_after(Search search, unsigned waiters, const std::function<void(Con
     ConditionVariable next;
     Latch next_latch;
     Ghost<unsigned> waiting;
-    warm(next);  // A heavy fence would order everything.
     const auto wait = [&] {
       if (this_thread() > waiters) return;
       await_count(waiting, this_thread() - 1);
@@ -175,7 +174,7 @@ void destroy_after(Search search, unsigned waiters, const std::function<void(Con
       ++waiting.edit();
       maybe() ? shared.cv->wait(lock) : void(shared.cv->wait_for(lock, kBriefly));
       lock.unlock();
-      if (waiters == 1) maybe() ? warm(next) : void(next_latch.wait_for(kBriefly));
+      if (waiters == 1) maybe() ? queue_and_leave(next) : void(next_latch.wait_for(kBriefly));
     };
     run({wait, wait, [&] {
            await_count(waiting, waiters);

@@ -12,15 +12,15 @@ using Joins = detail::Joins<Platform>;
 using Occupancy = detail::Occupancy<Platform>;
 
 // What membership_changed() does about joins.
-class NextJoin final : public BasicWaitable<Platform> {
+class NextJoin final : public detail::Awaited<Platform> {
  public:
   explicit NextJoin(const Joins& joins) : joins_(&joins), count_(joins.count()) {}
 
-  [[nodiscard]] bool ready() override { return joins_->count() != count_; }
+  [[nodiscard]] bool try_complete() override { return joins_->count() != count_; }
   [[nodiscard]] detail::WaitSubject subject() const noexcept override {
     return {WaitKind::membership, joins_};
   }
-  void arm(Waiter& waiter) override { Joins::await(waiter); }
+  void enqueue(Waiter& waiter) override { Joins::await(waiter); }
 
  private:
   const Joins* joins_;

@@ -4,11 +4,41 @@
 #include "kernel.hpp"
 
 #include <latchkey/detail/queue/table.hpp>
-#include <latchkey/detail/util/set_once.hpp>
 
+#include <span>
 #include <vector>
 
 namespace latchkey::model {
+
+// A table's slots. To use one, a thread must be ordered after their mapping.
+template <class T>
+class Array {
+ public:
+  void attach(std::span<T> elements, bool mapped) {
+    elements_ = elements;
+    if (!mapped) mapping_.emplace();
+  }
+
+  T& operator[](std::size_t index) const noexcept {
+    if (mapping_) require(mapping_->filled);
+    return elements_[index];
+  }
+
+  void reserve(std::size_t /*size*/) {
+    if (!mapping_ || mapping_->published.newest(std::memory_order_acquire)) return;
+    mapping_->filled = true;
+    mapping_->published.put(true, std::memory_order_release);
+  }
+
+ private:
+  struct Mapping {
+    Plain<bool> filled;
+    Atomic<bool> published;
+  };
+
+  std::span<T> elements_;
+  std::optional<Mapping> mapping_;
+};
 
 struct Platform {
   template <class T>
@@ -20,31 +50,40 @@ struct Platform {
   template <class Function>
   using StopCallback = StopSource::Callback<Function>;
 
+  template <class T>
+  using Array = model::Array<T>;
   using Poller = model::Poller;
+
+  // Whether a brief spin outlasts any living holder of a lock. See allow_slow_holders().
+  static inline bool holders_are_prompt;
 
   class Backoff {
    public:
     void pause(Nanos at_most = detail::kForever, Where where = Where::current()) noexcept {
-      engine::spin(/*first=*/!std::exchange(napping_, true), at_most, where);
+      engine::spin(/*first=*/!std::exchange(sleeping_, true), at_most, where);
     }
-    [[nodiscard]] bool napping() const noexcept { return napping_; }
+    [[nodiscard]] bool sleeping() const noexcept { return sleeping_ && !holders_are_prompt; }
 
    private:
-    bool napping_ = false;
+    bool sleeping_ = false;
   };
 
   // One look stands for any number.
-  struct Patience {
-    explicit Patience(const void* /*object*/) noexcept {}
-    static bool linger(auto ready, Deadline /*deadline*/, auto /*progress*/) { return ready(); }
-    static void after_sleep(auto /*outpaced*/) {}
+  struct Spin {
+    explicit Spin(const void* /*object*/) noexcept {}
+    static bool spin_before_park(auto ready, Deadline /*deadline*/) { return ready(); }
   };
 
-  // Small, so that a few notifies overflow the count and the batch, and cool a queue.
-  static constexpr unsigned kMostOwed = 1;
-  static constexpr unsigned kIdleNotifies = 1;
-  static constexpr unsigned kWakeBatch = 1;
+  // Small, so that a few notifies overflow the count and drop a fence, two threads are a crowd, and four
+  // sources make a tree of three levels.
+  static constexpr unsigned kMostPending = 1;
+  static constexpr int kFirstIdleNotifies = 0;
+  static constexpr int kIdleNotifies = 1;
+  static constexpr unsigned kChildren = 2;
+  static constexpr unsigned kSmallestCrowd = 2;
+  static constexpr unsigned kRelayWakes = 0;
 
+  static inline unsigned unusual_priorities;  // A bit for each thread.
   static inline Ghost<bool> refuses_heavy_fence;
   static inline Ghost<bool> refuses_wakes;
 
@@ -60,16 +99,17 @@ struct Platform {
     return true;
   }
 
+  static bool has_normal_priority() noexcept { return (unusual_priorities >> this_thread() & 1) == 0; }
+  static void cancellation_point() noexcept {}
+
   static void futex_wait(Atomic<std::uint32_t>& word, std::uint32_t expected, Deadline deadline,
-                         bool /*shared*/, Where where = Where::current()) {
+                         bool /*shared*/, bool /*cancellable*/, Where where = Where::current()) {
     model::futex_wait(word, expected, deadline, where);
   }
-  static bool futex_wake(Atomic<std::uint32_t>& word, bool /*shared*/) noexcept {
-    if (refuses_wakes.get()) return false;
-    model::futex_wake(word);
-    return true;
+  static long futex_wake(Atomic<std::uint32_t>& word, bool /*shared*/) noexcept {
+    return refuses_wakes.get() ? -1 : model::futex_wake(word);
   }
-  static bool ring(int fd) noexcept;
+  static bool signal_fd(int fd) noexcept;
 
   static bool is_shared_memory(const void* /*address*/) noexcept { return false; }
 };
@@ -78,7 +118,7 @@ using Table = detail::Table<Platform>;
 
 struct TableOptions {
   unsigned slots = kThreads - 1;
-  // Whether the table is unused, so that all threads go for its first slot. Otherwise each has a favourite.
+  // Whether the table is unused, so that all threads go for its first slot. Otherwise each has its own.
   bool fresh = false;
   bool notes = false;
 };
@@ -90,14 +130,16 @@ class TableMemory {
         slots_(options.slots),
         notes_(options.notes ? options.slots : 0) {}
 
-  void attach(Table& table) {
+  void attach(Table& table, bool mapped = true) {
     table.header = &header_;
-    table.slots = slots_;
-    table.notes = notes_;
+    table.slot_array.attach(slots_, mapped);
+    table.notes.attach(notes_, /*mapped=*/true);
+    table.capacity = static_cast<detail::SlotIndex>(slots_.size());
+    table.keeps_notes = !notes_.empty();
   }
 
   [[nodiscard]] unsigned slots_in_use() const {
-    const auto in_use = [](const auto& slot) { return slot.owner.peek() != 0; };
+    const auto in_use = [](const auto& slot) { return slot.owner.peek() != 0 || slot.state.peek() != 0; };
     return static_cast<unsigned>(std::ranges::count_if(slots_, in_use));
   }
 
@@ -111,11 +153,15 @@ class TableMemory {
 class Process {
  public:
   explicit Process(TableOptions options = {})
-      : memory_(options), table_{.slots = {}, .notes = {}, .tag = 2, .self = 1, .can_fence = true} {
-    memory_.attach(table_);
-    for (unsigned i = 0; i < kThreads; ++i) favourites_[i] = options.fresh ? 0 : i;
+      : memory_(options), table_{.tag = 2, .self = 1, .can_fence = true} {
+    memory_.attach(table_, /*mapped=*/!options.fresh);
+    for (unsigned i = 0; i < kThreads; ++i) last_slots_[i] = options.fresh ? 0 : std::max(i, 1U) - 1;
     Descriptors::writes = {};
     sleeps = {};
+    after_futex_wait = {};
+    dead_threads = 0;
+    Platform::unusual_priorities = 0;
+    Platform::holders_are_prompt = true;
     Platform::refuses_heavy_fence = false;
     Platform::refuses_wakes = false;
     region_of = nullptr;
@@ -123,28 +169,24 @@ class Process {
   }
   Process(const Process&) = delete;
   Process& operator=(const Process&) = delete;
-  ~Process() { require(memory_.slots_in_use() == 0); }
-
-  static Process& current() noexcept { return *instance; }
-  Table& table() noexcept {
-    if (maker_ != 0 && made_.get() == 0) require(this_thread() == maker_), made_.offer(1);
-    return table_;
+  ~Process() {
+    require(memory_.slots_in_use() == 0);
+    Platform::holders_are_prompt = false;
   }
 
-  // As in a real process, the table does not exist until it is needed. No other thread may have to make it.
-  void leave_table_to(unsigned thread) noexcept { maker_ = thread; }
+  static Process& current() noexcept { return *instance; }
+  Table& table() noexcept { return table_; }
+  detail::SlotIndex& last_slot() noexcept { return last_slots_[this_thread()]; }
 
-  detail::SlotIndex& favourite_slot() noexcept { return favourites_[this_thread()]; }
-
-  // The lowest that is free, so one that a late waker still rings is soon lent again.
-  std::unique_ptr<detail::Doorbell> borrow_doorbell() {
+  // The lowest that is free, so one that a late waker still signals is soon lent again.
+  std::unique_ptr<detail::WakeFd> borrow_wake_fd() {
     const int fd = std::countr_one(lent_.get());
     lent_.edit() |= 1U << fd;
     if (!opened(fd)) opened(fd) = true;
-    return std::make_unique<Loan>(lent_, fd);
+    return std::make_unique<Lease>(lent_, fd);
   }
 
-  void ring(int fd) {
+  void signal_fd(int fd) {
     require(opened(fd));  // The waker must be ordered after the opening.
     Descriptors::write(fd);
   }
@@ -153,11 +195,10 @@ class Process {
   static inline Table* (*region_of)(const void* object);
 
  private:
-  class Loan final : public detail::Doorbell {
+  class Lease final : public detail::WakeFd {
    public:
-    Loan(Ghost<unsigned>& lent, int fd) noexcept
-        : Doorbell(static_cast<std::uint32_t>(fd), fd), lent_(lent) {}
-    ~Loan() override { lent_.edit() &= ~(1U << fd()); }
+    Lease(Ghost<unsigned>& lent, int fd) noexcept : WakeFd(static_cast<std::uint32_t>(fd), fd), lent_(lent) {}
+    ~Lease() override { lent_.edit() &= ~(1U << fd()); }
 
    private:
     Ghost<unsigned>& lent_;
@@ -168,15 +209,17 @@ class Process {
   static inline Process* instance;
   TableMemory memory_;
   Table table_;
-  unsigned maker_ = 0;
-  detail::SetOnce<Platform, int> made_;
-  std::array<detail::SlotIndex, kThreads> favourites_{};
+  std::array<detail::SlotIndex, kThreads> last_slots_{};
   Ghost<unsigned> lent_ = 1U << Descriptors::kSocket;
   std::array<Plain<bool>, Descriptors::kCount> opened_{};
 };
 
-inline bool Platform::ring(int fd) noexcept {
-  Process::current().ring(fd);
+// Lets a thread run out of spins while another holds a lock. It may then sleep before it has queued, so
+// await_sleep() no longer shows that it has. Call it after making the Process.
+inline void allow_slow_holders() noexcept { Platform::holders_are_prompt = false; }
+
+inline bool Platform::signal_fd(int fd) noexcept {
+  Process::current().signal_fd(fd);
   return true;
 }
 
@@ -193,8 +236,9 @@ struct latchkey::detail::Runtime<latchkey::model::Platform> {
     return region != nullptr ? *region : own_table();
   }
 
-  static std::unique_ptr<Doorbell> borrow_doorbell() { return Process::current().borrow_doorbell(); }
-  static SlotIndex& favourite_slot() noexcept { return Process::current().favourite_slot(); }
+  static std::unique_ptr<WakeFd> borrow_wake_fd() { return Process::current().borrow_wake_fd(); }
+  static SlotIndex& last_slot() noexcept { return Process::current().last_slot(); }
   static std::int32_t thread_id() { return static_cast<std::int32_t>(model::this_thread()) + 1; }
-  static const ThreadContext* context() { return nullptr; }
+  static std::string_view label() noexcept { return {}; }
+  static ParkHooks park_hooks() noexcept { return {}; }
 };

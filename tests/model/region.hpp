@@ -18,7 +18,10 @@ class Region final : detail::Members {
     Process::region_of = [](const void* object) {
       return object == nullptr || object == instance->private_ ? nullptr : &instance->table();
     };
-    engine::on_death([] { instance->dead_[this_thread()].store(true, std::memory_order_release); });
+    engine::on_death([] {
+      dead_threads.edit() |= 1U << this_thread();
+      instance->dead_[this_thread()].store(true, std::memory_order_release);
+    });
   }
 
   void keep_private(const void* object) noexcept { private_ = object; }
@@ -43,15 +46,22 @@ class Region final : detail::Members {
   static constexpr detail::MemberId kFirstMember = 2;  // To a SpinLock, 1 is no member's number.
 
   void require_membership() override {}
-  std::unique_ptr<detail::Doorbell> borrow_doorbell() override {
-    return Process::current().borrow_doorbell();
+  void detect_deaths() noexcept override {
+    if (dead_threads.get() == counted_.get()) return;
+    counted_.edit() = dead_threads.get();
+    table().header->missed_wakes.fetch_add(1, std::memory_order_relaxed);
   }
-  void ring(std::uint32_t doorbell) noexcept override { Platform::ring(static_cast<int>(doorbell)); }
+  std::shared_ptr<const void> keep_mapped() override { return nullptr; }
+  std::unique_ptr<detail::WakeFd> borrow_wake_fd() override { return Process::current().borrow_wake_fd(); }
+  void signal_wake_fd(std::uint32_t number) noexcept override {
+    Platform::signal_fd(static_cast<int>(number));
+  }
 
   static inline Region* instance;
   TableMemory memory_;
   std::array<Table, kThreads> views_;
   std::array<Atomic<bool>, kThreads> dead_;
+  Ghost<unsigned> counted_;
   const void* private_ = nullptr;
 };
 

@@ -41,6 +41,7 @@ TEST(SpinLock, ATryThatSucceedsExcludes) {
 TEST(SpinLock, ExactlyOneSurvivorTakesOverFromADeadHolder) {
   check(kEverySchedule, [] {
     Process process;
+    allow_slow_holders();
     Region region;
     SpinLock lock;
     Plain<int> count = 0;

@@ -1,18 +1,19 @@
-// Slots, their notes, and doorbells.
+// Slots, their notes, and WakeFds.
 #include "parts.hpp"
 #include "region.hpp"
 
 #include <latchkey/detail/queue/wake_fd_lease.hpp>
+#include <latchkey/detail/util/set_once.hpp>
 
 namespace latchkey::model {
 namespace {
 
 TEST(Slots, EachHasOneOwnerAtATime) {
-  check(within(2), [] {
+  check(within(1), [] {
     Process process({.slots = 4, .fresh = true});
     std::array<Plain<int>, 4> uses{};
     const auto use = [&] {
-      const Waiter waiter(process.table(), {WaitKind::latch});
+      const Waiter waiter(process.table());
       uses.at(waiter.index()) = uses.at(waiter.index()) + 1;
     };
     run({use, use, use});
@@ -24,8 +25,8 @@ TEST(Slots, ARegionWithRoomForAllRefusesNone) {
     Process process;
     Region region({.slots = 2});
     const auto use = [&](detail::SlotIndex first_guess) {
-      process.favourite_slot() = first_guess + 1;
-      const Waiter waiter(region.table(), {WaitKind::latch});
+      process.last_slot() = first_guess;
+      const Waiter waiter(region.table());
     };
     // The first thread can be in each slot just as the second looks at it.
     run({[&] {
@@ -63,8 +64,7 @@ TEST(Slots, AWaiterThatSeesItselfUnlinkedMayQueueElsewhere) {
     ConditionVariable first;
     ConditionVariable second;
     Flag done;
-    warm(second);  // A heavy fence would order everything.
-    run({[&] { first.wait_for(kBriefly, done.predicate()), warm(second); },
+    run({[&] { std::ignore = first.wait_for(kBriefly, done.predicate()), queue_and_leave(second); },
          [&] { done.raise(), first.notify_all(); }});
   });
 }
@@ -75,12 +75,12 @@ TEST(WaitNote, AReaderSeesOneWaitsFactsOrNone) {
     run({[&] {
            for (std::uint64_t target = 1; target <= 2; ++target) {
              const auto kind = target == 1 ? WaitKind::watermark : WaitKind::peer;
-             const Waiter waiter(process.table(), {.kind = kind, .target = target});
+             Waiter(process.table()).write_note({.kind = kind, .target = target});
            }
          },
          [&] {
            const auto facts = process.table().notes[0].read();
-           require(!facts || facts->target == (facts->kind == WaitKind::watermark ? 1 : 2));
+           require(!facts || facts->subject.target == (facts->subject.kind == WaitKind::watermark ? 1 : 2));
            require(!facts || facts->thread == 2);
          }});
   });
@@ -92,7 +92,7 @@ TEST(WaitNote, IsNeverTakenForThatOfTheSlotsNextOwner) {
     Region region({.slots = 1, .notes = true});
     Flag left;
     const auto wait = [&] {
-      const Waiter waiter(region.table(), {.kind = WaitKind::watermark, .target = region.table().self});
+      Waiter(region.table()).write_note({.kind = WaitKind::watermark, .target = region.table().self});
     };
     run({[&] { wait(), left.raise(); },
          [&] {
@@ -100,24 +100,24 @@ TEST(WaitNote, IsNeverTakenForThatOfTheSlotsNextOwner) {
          },
          [&] {
            const auto noted = region.table().noted_at(0);
-           require(!noted || noted->facts.target == noted->owner);
+           require(!noted || noted->facts.subject.target == noted->owner);
          }});
   });
 }
 
-TEST(Doorbells, EachHasOneBorrowerAtATimeAndComesBackFromTheDead) {
+TEST(WakeFds, EachHasOneBorrowerAtATimeAndComesBackFromTheDead) {
   check(kEverySchedule, [] {
-    using Loan = detail::Loan<Platform>;
+    using Lease = detail::WakeFdLease<Platform>;
     Process process;
     Region region;
-    std::array<Loan::Borrower, 1> borrowers;
+    Lease::Borrower borrower;
     Plain<int> uses = 0;
     const auto use = [&] {
-      const auto loan = Loan::take(region.table(), borrowers);
-      if (loan) uses = uses + 1;
+      const auto lease = Lease::try_take(region.table(), borrower);
+      if (lease) uses = uses + 1;
     };
     run({[&] { dying(use); }, use, use});
-    require(Loan::take(region.table(), borrowers).has_value());
+    require(Lease::try_take(region.table(), borrower).has_value());
   });
 }
 

@@ -68,8 +68,8 @@ TEST(WaitSet, EachKindOfSourceWakesItInEpollOrAnotherLoop) {
     Process process;
     Sources sources;
     const unsigned kind = choose(Sources::kSocket + 1);
-    if (kind == Sources::kPredicate) any_temperature(sources.cv);
-    if (kind == Sources::kPosition) any_temperature(sources.mark);
+    if (kind == Sources::kPredicate) any_fence_state(sources.cv);
+    if (kind == Sources::kPosition) any_fence_state(sources.mark);
     run({[&] {
            WaitSet set;
            sources.add_to(set, Sources::kSocket);
@@ -93,6 +93,64 @@ TEST(WaitSet, ArmsAgainAfterAWakeThatFindsNothing) {
            require(is_only(how == 2 ? wait_in_loop(set) : set.wait(), Sources::kPredicate));
          },
          [&] { sources.cv.notify_one(), sources.make_ready(Sources::kPredicate); }});
+  });
+}
+
+TEST(WaitSet, ASourceThatStayedQueuedWakesTheNextWait) {
+  check(kEveryScheduleIfDeep, [] {
+    Process process;
+    Sources sources;
+    const unsigned kind = choose(Sources::kSocket);
+    WaitSet set;
+    // Each kind comes to lie at the bottom of the tree.
+    for (unsigned each = 1; each <= Sources::kSocket; ++each)
+      sources.add_to(set, (kind + each) % Sources::kSocket);
+    require(set.wait_for(kBriefly).empty());
+    run({[&] { require(is_only(maybe() ? set.wait() : wait_in_loop(set), kind)); },
+         [&] { sources.make_ready(kind); }});
+  });
+}
+
+TEST(WaitSet, TwoSourcesBelowOneSlotFireAtOnce) {
+  check(within(2), [] {
+    Process process({.slots = 5});
+    std::array<Latch, 5> latches;
+    WaitSet set;
+    for (unsigned i = 0; i < latches.size(); ++i) set.add(latches[i], i);
+    require(set.wait_for(kBriefly).empty());
+    run({[&] {
+           for (int reported = 0; reported < 2;) {
+             for (const Event& event : set.wait()) latches.at(event.tag).reset(), ++reported;
+           }
+         },
+         [&] { latches[3].set(); }, [&] { latches[4].set(); }});
+  });
+}
+
+TEST(WaitSet, APollSeesASourceWhoseWakerIsStopped) {
+  check(kEverySchedule, [] {
+    Process process;
+    Sources sources;
+    Ghost<unsigned> polled;
+    WaitSet set;
+    sources.add_to(set, Sources::kLatch), sources.add_to(set, Sources::kPosition);
+    require(set.wait_for(kBriefly).empty());
+    run({[&] { stopped_until(polled, [&] { sources.mark.advance(5); }); },
+         [&] {
+           require(sources.mark.value() < 5 || is_only(set.poll(), Sources::kPosition)), ++polled.edit();
+         }});
+  });
+}
+
+TEST(WaitSet, AnIdleOneIsNoWaiterOfItsLatchAndStillHearsIt) {
+  check(kEveryScheduleIfDeep, [] {
+    Process process;
+    Latch latch;
+    WaitSet set;
+    set.add(latch, 0);
+    require(set.wait_for(kBriefly).empty());
+    run({[&] { maybe() ? latch.wait() : void(latch.wait_for(kBriefly)), require(is_only(set.wait(), 0)); },
+         [&] { latch.set(); }});
   });
 }
 
@@ -202,7 +260,7 @@ TEST(WaitSet, ALateSetterDoesNoHarmToTheNextSet) {
     std::array<std::optional<Latch>, 2> latches;
     for (auto& latch : latches) latch.emplace();
     run({[&] {
-           for (auto& latch : latches) {  // The second gets the first one's slot and doorbell.
+           for (auto& latch : latches) {  // The second gets the first one's slot and WakeFd.
              WaitSet set;
              set.add(Descriptors::kSocket, Io::readable, 1);
              const Source source = set.add(*latch, 0);
@@ -236,7 +294,7 @@ TEST(WaitSet, MixesARegionsObjectsWithTheProcesssOwn) {
     Region region;
     Sources sources;
     region.keep_private(&sources.latch);
-    warm(sources.cv);
+    queue_and_leave(sources.cv);
     const unsigned kind = choose(2);
     run({[&] {
            WaitSet set;
@@ -252,6 +310,7 @@ TEST(WaitSet, LooksAgainSoonWhereTheHeavyFenceIsRefused) {
   check(kEverySchedule, [] {
     Process process;
     Sources sources;
+    unfence(sources.cv), unfence(sources.mark);
     Platform::refuses_heavy_fence = true;
     allow_time(200us);
     const unsigned kind = maybe() ? Sources::kPredicate : Sources::kPosition;

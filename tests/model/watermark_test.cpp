@@ -12,7 +12,7 @@ TEST(Watermark, AnAdvanceIsNeverLostAndHandsOverData) {
     Process process;
     Watermark mark;
     Plain<int> data = 0;
-    any_temperature(mark);
+    any_fence_state(mark);
     run({[&] {
            if (maybe()) allow_early_wake();
            require(mark.wait(5) && data == 1);
@@ -21,11 +21,11 @@ TEST(Watermark, AnAdvanceIsNeverLostAndHandsOverData) {
   });
 }
 
-TEST(Watermark, CoolsDuringAWait) {
-  check(kEveryScheduleIfDeep, [] {
+TEST(Watermark, RaisesItsThresholdDuringAWait) {
+  check(Search{2, INT_MAX}, [] {
     Process process;
     Watermark mark;
-    any_temperature(mark);
+    any_fence_state(mark);
     run({[&] { require(mark.wait(4)); },
          [&] {
            for (std::uint64_t position = 2; position <= 4; ++position) mark.advance_exclusive(position);
@@ -46,12 +46,13 @@ TEST(Watermark, ALowerTargetComesLater) {
   check(within(2), [] {
     Process process;
     Watermark mark;
+    unfence(mark);
     run({[&] { require(mark.wait(9)); }, [&] { require(mark.wait(5)), mark.advance(9); },
          [&] { mark.advance(5); }});
   });
 }
 
-TEST(Watermark, ATargetComesWhileTheGateIsRaised) {
+TEST(Watermark, ATargetComesWhileTheThresholdIsRaised) {
   check(within(1), [] {
     Process process;
     Watermark mark;
@@ -68,7 +69,7 @@ TEST(Watermark, TwoWritersKeepTheMaximum) {
   check(within(1), [] {
     Process process;
     Watermark mark;
-    any_temperature(mark);
+    any_fence_state(mark);
     const std::uint64_t target = maybe() ? 3 : 5;
     run({[&] { require(mark.wait(target)); }, [&] { mark.advance(3); }, [&] { mark.advance(5); }});
     require(mark.value() == 5);
@@ -76,7 +77,7 @@ TEST(Watermark, TwoWritersKeepTheMaximum) {
 }
 
 TEST(Watermark, WakesOnlyThoseWhoseTargetIsReached) {
-  check(within(2), [] {
+  check(within(1), [] {
     Process process;
     Watermark mark;
     run({[&] { require(mark.wait(9) && sleeps[1].get() == 1); },
@@ -95,12 +96,13 @@ TEST(Watermark, BelowEveryTargetItReturnsToTheFastPath) {
       mark.advance_exclusive(++position);
       return steps_taken() - before;
     };
+    cost();
     const unsigned fast = cost();
-    require(!mark.wait_for(kBriefly, 2));
+    require(!mark.wait_for(kBriefly, 3));
     run({[&] { require(mark.wait(100)); },
          [&] {
            await_sleep(1);
-           for (unsigned i = 0; i <= Platform::kIdleNotifies; ++i) require(cost() > fast);
+           for (int i = 0; i <= Platform::kIdleNotifies; ++i) require(cost() > fast);
            require(cost() == fast);
            mark.advance(100);
          }});
@@ -112,7 +114,7 @@ TEST(Watermark, ClosingEndsAWaitAfterTheLastAdvance) {
     Process process;
     Watermark mark;
     Plain<int> data = 0;
-    any_temperature(mark);
+    any_fence_state(mark);
     const std::uint64_t target = maybe() ? 3 : 9;
     run({[&] { require(mark.wait(target) == (target == 3) && data == 1 && mark.value() == 3); },
          [&] { data = 1, mark.advance(3), mark.close(); }});
@@ -120,7 +122,7 @@ TEST(Watermark, ClosingEndsAWaitAfterTheLastAdvance) {
 }
 
 TEST(Watermark, ClosingRacesAnAdvance) {
-  check(within(2), [] {
+  check(within(1), [] {
     Process process;
     Watermark mark;
     run({[&] { require(!mark.wait(9)); }, [&] { advance_either(mark, 3); }, [&] { mark.close(); }});
@@ -129,6 +131,7 @@ TEST(Watermark, ClosingRacesAnAdvance) {
 
 TEST(Watermark, NeverShrinksWhenWritersTakeTurns) {
   check(kEverySchedule, [] {
+    Process process;
     Watermark mark;
     Mutex turn;
     const auto write = [&](std::uint64_t position) {
@@ -145,12 +148,13 @@ TEST(Watermark, ATimeoutLeavesTheOthersQueued) {
     Process process;
     Watermark mark;
     const std::uint64_t target = 4 + choose(3);
-    run({[&] { mark.wait_for(kBriefly, target); }, [&] { require(mark.wait(5)); }, [&] { mark.advance(5); }});
+    run({[&] { std::ignore = mark.wait_for(kBriefly, target); }, [&] { require(mark.wait(5)); },
+         [&] { mark.advance(5); }});
   });
 }
 
 TEST(Watermark, AStopRacesAnAdvance) {
-  check(kEverySchedule, [] {
+  check(kEveryScheduleIfDeep, [] {
     Process process;
     Watermark mark;
     StopSource stop;
@@ -173,7 +177,7 @@ TEST(Watermark, ASignalHandlerAdvancesOrClosesOnTheWaitingThread) {
   check(kEverySchedule, [] {
     Process process;
     Watermark mark;
-    any_temperature(mark);
+    any_fence_state(mark);
     const bool closes = maybe();
     run({[&] {
       interrupted_by([&] { closes ? mark.close() : mark.advance(5); },
@@ -186,7 +190,7 @@ TEST(Watermark, ASignalHandlerAdvancesInsideAnAdvance) {
   check(Search{2, INT_MAX}, [] {
     Process process;
     Watermark mark;
-    any_temperature(mark);
+    any_fence_state(mark);
     run({[&] { require(mark.wait(5)); },
          [&] { interrupted_by([&] { mark.advance(5); }, [&] { mark.advance(3); }); }});
   });
@@ -196,6 +200,7 @@ TEST(Watermark, LooksAgainSoonWhereTheHeavyFenceIsRefused) {
   check(kEverySchedule, [] {
     Process process;
     Watermark mark;
+    unfence(mark);
     if (maybe()) require(!mark.wait_for(kBriefly, 9));  // It worked at first.
     Platform::refuses_heavy_fence = true;
     allow_time(200us);

@@ -93,7 +93,7 @@ TEST_F(Crashes, AWakeThatDiesWithItsWaiterOrIsRefusedIsMadeGood) {
   for (Child* child : {&next, &in_futex, &in_epoll, &watcher}) EXPECT_TRUE(child->succeeds());
 }
 
-TEST_F(Crashes, ASleeperThatMayNotReadItsDoorbellIsStillWoken) {
+TEST_F(Crashes, ASleeperThatMayNotReadItsWakeFifoIsStillWoken) {
   SKIP_WITHOUT_SECCOMP();
   const SharedRegion region = create();
   Latch own;
@@ -105,7 +105,7 @@ TEST_F(Crashes, ASleeperThatMayNotReadItsDoorbellIsStillWoken) {
   for (std::uint64_t n = 1; n <= 2; ++n) {
     await_asleep(sleeper.pid());
     region->ping.mark.advance(n);
-    region->pong.mark.wait(n);
+    std::ignore = region->pong.mark.wait(n);
   }
   EXPECT_TRUE(sleeper.succeeds());
 }
@@ -193,10 +193,10 @@ TEST_F(EachInstruction, AWaiterIsKilledAsItQueuesAndLeaves) {
     kill_at_each_step(method, 17, [method](Mailbox& mailbox) -> std::function<void()> {
       // The steps of a wait that touch the queue, with the slot taken beforehand.
       const auto queue_and_leave = [](auto source) {
-        auto waiter = std::make_shared<detail::Waiter<Platform>>(source.table(), source.subject());
-        return [source, waiter]() mutable {
-          source.arm(*waiter);
-          source.disarm(*waiter);
+        auto op = std::make_shared<detail::WaitOp<Platform>>(detail::Waiter<Platform>(source.table()));
+        return [source, op]() mutable {
+          op->start(source);
+          op->cancel();
         };
       };
       if (method == Method::watermark) return queue_and_leave(mailbox.mark.at_least(1));
@@ -219,7 +219,7 @@ TEST_F(EachInstruction, AWaiterIsKilledAsItFreesTheSlotsOfTheDead) {
     Child([&] {
       auto& table = region->ping.mark.at_least(1).table();
       const auto free_slots = [&] {
-        detail::free_dead_slots(table);
+        detail::reclaim_slots(table);
         region->address.store(1, std::memory_order_relaxed);
       };
       Interruption(step).run(free_slots, [] { ::raise(SIGKILL); });
@@ -306,14 +306,14 @@ class Storm : public RegionTest {
       const std::uint64_t next = chosen.count.load(std::memory_order_relaxed) + 1 + random() % 4;
       switch (random() % 8) {
         case 0:
-          chosen.cv.wait_for(timeout, [&] { return chosen.has(next); });
+          std::ignore = chosen.cv.wait_for(timeout, [&] { return chosen.has(next); });
           break;
         case 1:
-          mailbox(Method::watermark).mark.wait_for(timeout, next);
+          std::ignore = mailbox(Method::watermark).mark.wait_for(timeout, next);
           break;
         case 2:
           latch.reset();
-          latch.wait_for(timeout);
+          std::ignore = latch.wait_for(timeout);
           break;
         case 3: {
           const Source source = chosen.add_to(set, method, next);
@@ -390,21 +390,22 @@ TEST_F(Storm, StrandsNobodyAndLeaksNothing) {
     for (int round = 0; round < 200; ++round) poll_until(challenge());
     EXPECT_EQ(arena.peers().size(), 1 + kSurvivors);
     for (const Child& survivor : survivors) {
-      // Beside its own few, a member keeps open the doorbells that it has rung.
+      // Beside its own few, a member keeps open the wake FIFOs that it has signalled.
       EXPECT_LE(names_in("/proc/" + std::to_string(survivor.pid()) + "/fd").size(),
                 descriptors_at_start + 8 + kMembers);
     }
   }
+  EXPECT_LT(slowest, 2s) << "promise 13";
   RecordProperty("slowest_answer_ms", static_cast<int>(slowest / 1ms));
   RecordProperty("lock_takeovers", static_cast<int>(arena->takeovers.load(std::memory_order_relaxed)));
   survivors.clear();
 
-  // A lifeline for each seat and a doorbell for each set, and perhaps a draft of each.
+  // A death FIFO for each member and a wake FIFO for each set, and perhaps a draft of each.
   EXPECT_LE(names_in(folder).size(), 4 * kMembers);
   std::vector<Region<Arena>> seats;
   while (seats.size() < kMembers - 1) seats.push_back(Region<Arena>::open(path));
   Mailbox& last = mailbox(Method::watermark);
-  std::array<WaitSet, kWaiters> sets;  // Each needs a slot and a doorbell.
+  std::array<WaitSet, kWaiters> sets;  // Each needs a slot and a wake FIFO.
   for (WaitSet& set : sets) {
     last.add_to(set, Method::watermark, last.mark.value() + 1);
     EXPECT_TRUE(set.arm());

@@ -13,7 +13,7 @@ int main(int argc, char** argv) try {
   region->address.store(reinterpret_cast<std::uintptr_t>(&*region), std::memory_order_relaxed);
   region->peer.store(region.self().id(), std::memory_order_release);
 
-  latchkey::WaitSet set;  // The lifeline makes it sleep in epoll, and so need a doorbell.
+  latchkey::WaitSet set;  // The death FIFO makes it sleep in epoll, and so need a wake FIFO.
   set.add(region.creator().exited(), 1);
   while (true) {
     const Method method = latchkey::test::kMethods[++n % 4];

@@ -354,7 +354,7 @@ TEST_F(Files, DamageIsRefusedAndUnchanged) {
   }
   const detail::RegionOffsets at(header);
   for (const auto& [from, to] :
-       {std::pair(at.control, at.members), {at.members, at.doorbells}, {at.slots, at.notes}}) {
+       {std::pair(at.control, at.members), {at.members, at.borrowers}, {at.wait_slots, at.notes}}) {
     with_bytes_flipped(from, to);
     expect_refused_unchanged(EBADMSG, "out of range");
   }
@@ -496,7 +496,8 @@ TEST_F(Files, ALackOfDescriptorsIsAnErrorThatLeavesNothing) {
   };
   const auto use = [&] {
     const SharedRegion region = open();
-    wait_any_for(1ms, region.creator().exited(), region.membership_changed(), region->ping.latch);
+    std::ignore =
+        wait_any_for(1ms, region.creator().exited(), region.membership_changed(), region->ping.latch);
   };
   {
     const SharedRegion rehearsal = create();
@@ -525,7 +526,7 @@ TEST_F(Files, ManyCyclesLeaveNothing) {
   for (int cycle = 0; cycle < 100; ++cycle) {
     const SharedRegion region = create({.waiters = 1, .members = 2});
     for (int visit = 0; visit < 5; ++visit) expect_works(open());
-    EXPECT_EQ(names_in(folder).size(), 2U) << "a death FIFO and a doorbell";
+    EXPECT_EQ(names_in(folder).size(), 2U) << "a death FIFO and a wake FIFO";
     expect_removes_all();
   }
 }
@@ -673,7 +674,8 @@ TEST_F(EachSystemCall, TheDeathOfAJoinerThatWasListedIsAChangeOfMembership) {
 TEST_F(EachSystemCall, AFailureInAWaitOrAForkDeclaresNobodyDead) {
   const SharedRegion region = create({.waiters = 3, .members = 3});
   const auto use = [&] {
-    wait_any_for(1ms, region.creator().exited(), region.membership_changed(), region->ping.latch);
+    std::ignore =
+        wait_any_for(1ms, region.creator().exited(), region.membership_changed(), region->ping.latch);
     EXPECT_TRUE(Child([] {}).succeeds());
     static_cast<void>(inspect(path));
   };
@@ -741,7 +743,7 @@ TEST_F(Files, RacingCreatorsAgreeOnOneRegion) {
     racers.reserve(4);
     for (int i = 0; i < 4; ++i) {
       racers.emplace_back([&] {
-        start->ping.mark.wait(1);
+        std::ignore = start->ping.mark.wait(1);
         const SharedRegion region =
             open_or_create({.fill = [&](Shared&) { start->pong.send(Method::latch); }});
         region->ping.send(Method::notify_all);
@@ -778,7 +780,7 @@ TEST_F(Files, ADeadCreatorsChildDoesNotKeepItsLock) {
   const auto fork_and_hang = [&](Shared&) {
     if (::fork() != 0) sleep_for_ever();
     stage->pong.latch.set();
-    stage->ping.latch.wait_for(kWatchdogLimit);
+    std::ignore = stage->ping.latch.wait_for(kWatchdogLimit);
     ::_exit(0);
   };
   Child creator([&] { static_cast<void>(create({.fill = fork_and_hang})); });
@@ -825,7 +827,7 @@ TEST_F(Files, AnAnonymousRegionStaysForAChildForkedAsTheOthersLeave) {
     Child forker([&] {
       stage->ping.latch.wait();
       Child heir([&] {
-        stage->ping.mark.wait(1);
+        std::ignore = stage->ping.mark.wait(1);
         EXPECT_TRUE(fs::exists(name));
         region.reset();
       });

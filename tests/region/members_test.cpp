@@ -152,19 +152,23 @@ TEST_F(Members, AFullTableRefusesUntilAWaiterLeavesOrDies) {
   EXPECT_TRUE(second.succeeds());
 }
 
-TEST_F(Members, DoorbellsRunOutAndComeBack) {
-  constexpr std::size_t kDoorbells = 70;  // More than a waker keeps open.
-  const SharedRegion region = create({.waiters = kDoorbells});
+TEST_F(Members, WakeFifosRunOutAndComeBack) {
+  constexpr std::size_t kWakeFifos = 70;  // More than a waker keeps open.
+  const SharedRegion region = create({.waiters = kWakeFifos});
   std::deque<WaitSet> sets;
   const auto borrow = [&](std::uint64_t n) {
     region->ping.add_to(sets.emplace_back(), Method::watermark, n);
     EXPECT_TRUE(sets.back().arm());
   };
   Child child = idle_child([&] {
-    borrow(1);
-    static_cast<void>(sets.back().poll());
+    // A set keeps its FIFO, but gives back its slots when most of its sources have gone.
+    WaitSet& set = sets.emplace_back();
+    set.add(region->pong.latch, 0);
+    const Source source = set.add(region->pong.mark.at_least(1), 0);
+    EXPECT_TRUE(set.arm());
+    set.remove(source);
   });
-  for (std::size_t i = 1; i < kDoorbells; ++i) borrow(1);
+  for (std::size_t i = 1; i < kWakeFifos; ++i) borrow(1);
   EXPECT_TRUE(refuses(ENOSPC, "another wait set", [&] { borrow(1); }));
   sets.pop_back();
   child.kill();
@@ -373,7 +377,7 @@ TEST_F(Members, AChildDoesNotKeepItsDeadParentAlive) {
   Child parent = idle_child([&] {
     if (::fork() != 0) return;
     region->peer.store(region.self().id(), std::memory_order_release);
-    region->ping.latch.wait_for(kWatchdogLimit);
+    std::ignore = region->ping.latch.wait_for(kWatchdogLimit);
     ::_exit(0);
   });
   const Peer orphan = await_echo_peer(region);
@@ -450,7 +454,7 @@ TEST_F(Members, ForksRaceWithOpeningWaitingAndClosing) {
   Thread churn([&] {
     while (!done.load(std::memory_order_relaxed)) {
       const SharedRegion visit = open();
-      wait_any_for(20us, visit->ping.mark.at_least(1), visit.creator().exited());
+      std::ignore = wait_any_for(20us, visit->ping.mark.at_least(1), visit.creator().exited());
     }
   });
   for (std::uint64_t n = 1; n <= 100; ++n) {
@@ -707,7 +711,7 @@ TEST_F(Members, ASleeperLooksAgainLessAndLessOften) {
   const SharedRegion region = create();
   const auto start = std::chrono::steady_clock::now();
   int looks = 0;
-  const Child child = sleeping_child([&] { region->ping.mark.wait(1); });
+  const Child child = sleeping_child([&] { std::ignore = region->ping.mark.wait(1); });
   looks -= static_cast<int>(times_blocked(child.pid()));
   std::this_thread::sleep_for(200ms);
   looks += static_cast<int>(times_blocked(child.pid()));
@@ -720,7 +724,8 @@ TEST_F(Members, NobodyCallsMembarrierOrStartsAThreadAndAnIdleNotifyCallsNothing)
   EXPECT_TRUE(in_child([&] {
     for (const long call : {SYS_membarrier, SYS_clone, SYS_clone3, SYS_rt_sigaction}) forbid({call});
     const SharedRegion region = create();
-    wait_any_for(1ms, region->ping.mark.at_least(1), region->ping.cv.when([] { return false; }));
+    std::ignore =
+        wait_any_for(1ms, region->ping.mark.at_least(1), region->ping.cv.when([] { return false; }));
     forbid_all_but({SYS_exit_group});
     for (std::uint64_t n = 0; n < 10'000; ++n) region->ping.send(kMethods[n % 4]);
     ::syscall(SYS_exit_group, 0);
@@ -788,7 +793,7 @@ TEST_F(Members, WaitersAndInspectListTheLivingTheStoppedAndTheDead) {
       wait();
     });
   };
-  const Child running = waiter("running", [&] { region->pong.mark.wait(77); });
+  const Child running = waiter("running", [&] { std::ignore = region->pong.mark.wait(77); });
   const Child stopped = waiter("stopped", [&] { region->pong.latch.wait(); });
   const Child watching = waiter("watching", [&] { wait_any(region.creator().exited()); });
   Child dead = waiter("dead\n\xff", [&] { region->pong.await(Method::notify_all, 1); });

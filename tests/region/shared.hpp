@@ -33,7 +33,7 @@ struct Mailbox {
 
   void await(Method method, std::uint64_t n) {
     if (method == Method::watermark) {
-      mark.wait(n);
+      std::ignore = mark.wait(n);
     } else if (method == Method::latch) {
       for (latch.reset(); !has(n); latch.reset()) latch.wait();
     } else {

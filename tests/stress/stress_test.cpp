@@ -7,6 +7,7 @@
 #include <mutex>
 
 #include "support/channel.hpp"
+#include "support/membarrier.hpp"
 #include "support/pipe.hpp"
 #include "support/watchdog.hpp"
 #include "turmoil.hpp"
@@ -27,8 +28,13 @@ class Stress : public testing::TestWithParam<Setting> {
  protected:
   static void run(const std::function<void(Objects&)>& scenario) {
     run_in_turmoil(GetParam(), [&] {
-      if (GetParam().in_region) return scenario(*Region<Objects>::anonymous());
-      scenario(*std::make_unique<Objects>());
+      if (!GetParam().in_region) return scenario(*std::make_unique<Objects>());
+      // A second look would make good a lost wake. With all members in one process, none is needed.
+      const auto region = Region<Objects>::anonymous();
+      auto& table = detail::Runtime<Platform>::table_of(&*region);
+      table.look_interval = sleepers_stay_asleep() ? detail::kForever : detail::kSecond;
+      table.can_fence.store(sleepers_stay_asleep(), std::memory_order_relaxed);
+      scenario(*region);
     });
   }
 
@@ -48,7 +54,7 @@ class Stress : public testing::TestWithParam<Setting> {
         objects.round.advance_exclusive(round);
         dawdle();
         lead(round);
-        objects.finished.wait(round * threads());
+        std::ignore = objects.finished.wait(round * threads());
       }
       objects.round.close();
     });
@@ -108,7 +114,7 @@ TEST_P(Stress, LatchIsDestroyedAsSoonAsItIsSeenSet) {
     };
     std::vector<Reply*> replies(threads());
     const auto answer = [&](unsigned thread, std::uint64_t round) {
-      objects.mark.wait(round);
+      std::ignore = objects.mark.wait(round);
       Reply& reply = *replies[thread];
       reply.round = round;
       dawdle();
@@ -171,7 +177,7 @@ TEST_P(Stress, NotifyOneIsPassedOnByThoseWhoGiveUp) {
           objects.cv.notify_one();
           dawdle();
         }
-        objects.mark.wait(added);
+        std::ignore = objects.mark.wait(added);
         guard(), closed_round.store(round, std::memory_order_release);
         objects.cv.notify_all();
       });
@@ -180,7 +186,7 @@ TEST_P(Stress, NotifyOneIsPassedOnByThoseWhoGiveUp) {
   }
 }
 
-TEST_P(Stress, NotifyAllReachesEveryoneAsTheVariableWarmsAndCools) {
+TEST_P(Stress, NotifyAllReachesEveryoneAsTheFenceComesAndGoes) {
   run([](Objects& objects) {
     std::atomic<std::uint64_t> published{0};
     std::uint64_t data = 0;
@@ -193,7 +199,7 @@ TEST_P(Stress, NotifyAllReachesEveryoneAsTheVariableWarmsAndCools) {
       data = round;
       published.store(round, std::memory_order_release);
       objects.cv.notify_all();
-      objects.finished.wait(round * threads());
+      std::ignore = objects.finished.wait(round * threads());
       for (unsigned idle = random_below(8) == 0 ? 990 + random_below(20) : 0; idle > 0; --idle)
         objects.cv.notify_one();
     });
@@ -245,7 +251,7 @@ TEST_P(Stress, WaitSetHearsEveryKindOfSource) {
     std::stop_source stopper;
     Watermark listening;  // Outside any Region, like the stop token.
     const auto speak = [&](unsigned thread, std::uint64_t round) {
-      listening.wait(round);
+      std::ignore = listening.wait(round);
       for (unsigned kind = thread; kind < kinds; kind += threads()) {
         dawdle();
         data[kind] = round;

@@ -90,7 +90,7 @@ unsigned random_below(unsigned limit) { return static_cast<unsigned>(generator()
 void dawdle() {
   const unsigned dice = random_below(256);
   if (dice == 0) std::this_thread::sleep_for(random_timeout());
-  if (dice == 1) signals_handled.wait_for(random_timeout(), signals_handled.value() + 1);
+  if (dice == 1) std::ignore = signals_handled.wait_for(random_timeout(), signals_handled.value() + 1);
   if (dice == 2) std::this_thread::yield();
   if (dice < 192) return;
   for (unsigned spins = random_below(1U << random_below(10)); spins > 0; --spins) detail::relax();

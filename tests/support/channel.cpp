@@ -93,7 +93,7 @@ class ByAdvance : public Channel {
   void publish(std::uint64_t value) override {
     exclusive_ ? mark.advance_exclusive(value) : mark.advance(value);
   }
-  void await(std::uint64_t value) override { mark.wait(value); }
+  void await(std::uint64_t value) override { std::ignore = mark.wait(value); }
   bool await_within(const Timeout& timeout, std::uint64_t value) override {
     return timed(
         timeout, [&](auto span) { return mark.wait_for(span, value); },

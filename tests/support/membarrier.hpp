@@ -1,3 +1,4 @@
+// For tests that need sleepers to stay asleep.
 #pragma once
 
 #include <latchkey/membarrier.hpp>
@@ -6,7 +7,8 @@ namespace latchkey::test {
 
 // Where membarrier is refused or turned off, sleepers wake by themselves to look again.
 inline bool sleepers_stay_asleep() {
-  static const bool kWorks = detail::Process::membarrier_allowed() && Platform::heavy_fence();
+  static const bool kWorks =
+      detail::this_process().table.can_fence.load(std::memory_order_relaxed) && Platform::heavy_fence();
   return kWorks;
 }
 

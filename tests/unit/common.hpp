@@ -71,11 +71,27 @@ inline testing::AssertionResult is_refused(std::string_view words, int code,
   });
 }
 
+// Runs other tests of this program in a new process, which has not used the library yet.
+[[noreturn]] inline void run_afresh(const std::string& filter) {
+  ::unsetenv("GTEST_OUTPUT");
+  ::execl("/proc/self/exe", "unit", ("--gtest_filter=" + filter).c_str(), "--gtest_brief=1", nullptr);
+  throw std::system_error(errno, std::generic_category(), "exec");
+}
+
 inline std::size_t slots_in_use() {
-  const auto& table = detail::Process::get().table();
-  return static_cast<std::size_t>(std::ranges::count_if(
-      table.slots.first(table.extent()),
-      [](const auto& slot) { return slot.owner.load(std::memory_order_relaxed) != 0; }));
+  const auto& table = detail::this_process().table;
+  std::size_t count = 0;
+  for (detail::SlotIndex index = 0; index < table.extent(); ++index) {
+    count += table.slot(index).owner.load(std::memory_order_relaxed) != 0 ? 1 : 0;
+  }
+  return count;
+}
+
+// Enough notifies for any object to drop its fence.
+inline constexpr std::uint64_t kManyNotifies = Platform::kIdleNotifies + 1;
+
+inline void unfence(ConditionVariable& cv) {
+  for (std::uint64_t i = 0; i < kManyNotifies; ++i) cv.notify_all();
 }
 
 using Tags = std::vector<std::uint64_t>;

@@ -226,6 +226,17 @@ TEST(ConditionVariable, MayBeDestroyedOnceItsLockingWaitersAreNotified) {
   }
 }
 
+TEST_P(StoppableCvForm, VariableMayBeDestroyedOnceTheStopHasBeenRequested) {
+  Sleeper waiter([&] { EXPECT_FALSE(wait(kAges, never)); });
+  std::optional<Freeze> freeze(waiter);
+  stop.request_stop();
+  std::destroy_at(&cv);
+  std::memset(static_cast<void*>(&cv), 0xFF, sizeof cv);  // Any use of it now aborts.
+  freeze.reset();
+  waiter.join();
+  std::construct_at(&cv);
+}
+
 TEST(ConditionVariable, MayBeDestroyedAtAnyStepOfATimeout) {
   SKIP_WITHOUT_STEPPING();
   for_each_step([](Interruption& interruption) {

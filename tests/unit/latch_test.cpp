@@ -35,6 +35,21 @@ TEST(Latch, StopEndsAWait) {
   EXPECT_TRUE(latch.wait(stop.get_token()));
 }
 
+TEST(Latch, StopOrTimeoutEndsAWait) {
+  Latch latch;
+  std::stop_source stop;
+  EXPECT_FALSE(latch.wait_for(stop.get_token(), 1ms));
+  EXPECT_FALSE(latch.wait_until(stop.get_token(), system_clock::now() + 1ms));
+  Sleeper owner([&] {
+    EXPECT_FALSE(latch.wait_for(stop.get_token(), kAges));
+    EXPECT_FALSE(latch.wait_until(stop.get_token(), steady_clock::now() + kAges));
+  });
+  stop.request_stop();
+  owner.join();
+  const Sleeper next([&] { EXPECT_TRUE(latch.wait_for(std::stop_token(), kAges)); });
+  latch.set();
+}
+
 TEST(Latch, ResetDoesNotForgetASleeper) {
   Latch latch;
   const Sleeper owner([&] { latch.wait(); });
@@ -78,7 +93,6 @@ TEST(Latch, OwnerSeesWorkThatIsAddedAtAnyStepOfItsLoop) {
 
 TEST(Latch, WaiterUnmapsItWhileTheSetterIsPausedAtAnyStep) {
   SKIP_WITHOUT_STEPPING();
-  const SignalHandler nudge(SIGUSR1, [] {});
   for (const bool in_epoll : {false, true}) {
     for_each_step([in_epoll](Interruption& interruption) {
       auto mapping = map_zeroed<Latch>();
@@ -88,13 +102,14 @@ TEST(Latch, WaiterUnmapsItWhileTheSetterIsPausedAtAnyStep) {
         WaitSet set;
         set.add(*latch, 1);
         if (in_epoll) set.add(idle.reader(), Io::readable, 2);
-        set.wait();
+        while (set.wait_for(2ms).empty()) {
+        }
       });
       std::deque<Pipe> recycled;
       interruption.hold([latch] { latch->set(); },
                         [&] {
                           if (!latch->is_set()) return;
-                          poll_until([&] { return waiter.signal(SIGUSR1), waiter.done(); });
+                          poll_until([&] { return waiter.done(); });
                           mapping.reset();
                           for (int i = 0; i < 4; ++i) recycled.emplace_back(Pipe::Kind::sockets);
                         });

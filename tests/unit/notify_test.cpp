@@ -138,7 +138,7 @@ TEST_P(Notify, OneWakesEverySetAndAThreadBesides) {
 }
 
 TEST_P(Notify, AllReachesWaitersThatQueueAgainAsFastAsTheyAreWoken) {
-  constexpr int kWaiters = 300;  // More than a notifier wakes in one batch.
+  constexpr int kWaiters = 300;
   Flag news;
   Flag finished;
   std::atomic<int> informed{0};
@@ -157,6 +157,24 @@ TEST_P(Notify, AllReachesWaitersThatQueueAgainAsFastAsTheyAreWoken) {
   poll_until([&] { return informed.load(std::memory_order_relaxed) == kWaiters; });
   change([&] { finished.raise(); });
   cv.notify_all();
+}
+
+// The newest waiter would be the first to relay.
+TEST_P(Notify, AllLeavesNoRelayToAThreadThatIsStoppedOrOfLowPriority) {
+  Flag done;
+  std::deque<Sleeper> crowd;
+  for (int i = 0; i < 20; ++i) crowd.emplace_back([&] { wait(done.predicate()); });
+  Sleeper stopped([&] { wait(done.predicate()); });
+  const Sleeper idle([&] {
+    const sched_param none{};
+    ASSERT_EQ(::sched_setscheduler(0, SCHED_IDLE, &none), 0);
+    if (can_filter_calls()) forbid({SYS_futex, 1, static_cast<std::uint32_t>(FUTEX_CMD_MASK), FUTEX_WAKE});
+    cv.wait(done.predicate());
+  });
+  const Freeze freeze(stopped);
+  change([&] { done.raise(); });
+  cv.notify_all();
+  crowd.clear();
 }
 
 TEST(NotifyAll, WokenWaitersAtOnceWaitOnAnotherVariable) {
@@ -183,11 +201,11 @@ TEST(NotifyAll, WokenWaitersAtOnceWaitOnAnotherVariable) {
   EXPECT_EQ(slots_in_use(), 0U);
 }
 
-TEST(NotifyOne, WakesOwedToAStoppedNotifierAreAllDelivered) {
+TEST(NotifyOne, WakesLeftWithAStoppedNotifierAreAllDelivered) {
   SKIP_WITHOUT_STEPPING();
   // As many as the word can count, and then more.
-  for (const unsigned owed : {3U, Platform::kMostOwed + 1}) {
-    for_each_step([owed](Interruption& interruption) {
+  for (const unsigned pending : {3U, Platform::kMostPending + 1}) {
+    for_each_step([pending](Interruption& interruption) {
       ConditionVariable cv;
       Flag flag;
       std::deque<Sleeper> waiters;
@@ -195,7 +213,7 @@ TEST(NotifyOne, WakesOwedToAStoppedNotifierAreAllDelivered) {
       flag.raise();
       interruption.hold([&] { cv.notify_one(); },
                         [&] {
-                          for (unsigned i = 0; i < owed; ++i) cv.notify_one();
+                          for (unsigned i = 0; i < pending; ++i) cv.notify_one();
                         });
     });
   }

@@ -38,18 +38,56 @@ TEST_P(EveryWay, ThreadsThatComeAndGoLeaveNothingBehind) {
   EXPECT_EQ(slots_in_use(), 0U);
 }
 
-TEST(Process, ThreadCancelledInEpollLeavesItsQueues) {
-  if (sanitized()) GTEST_SKIP() << "the sanitizers lose track of a thread that is cancelled in epoll";
-  const auto channel = make_channel(Way::set_in_epoll);
+// Cancels a thread that sleeps in wait(), and joins it.
+void cancel_in(const std::function<void()>& wait) {
   std::atomic<pid_t> id{0};
   std::jthread waiter([&] {
     id.store(::gettid(), std::memory_order_relaxed);
-    channel->await(1);
+    wait();
+    ADD_FAILURE() << "the wait returned";
   });
   poll_until([&] { return is_asleep(id.load(std::memory_order_relaxed)); });
   ::pthread_cancel(waiter.native_handle());
-  waiter.join();
-  EXPECT_EQ(slots_in_use(), 0U);
+}
+
+class Cancel : public testing::Test {
+  void SetUp() override {
+    if (sanitized()) GTEST_SKIP() << "the sanitizers lose track of a thread that is cancelled as it sleeps";
+  }
+  void TearDown() override { EXPECT_EQ(slots_in_use(), 0U); }
+};
+
+TEST_F(Cancel, EndsAWaitInEpoll) {
+  const auto channel = make_channel(Way::set_in_epoll);
+  cancel_in([&] { channel->await(1); });
+}
+
+TEST_F(Cancel, EndsEachWaitThatTakesALockWithTheLockHeld) {
+  using Lock = std::unique_lock<std::mutex>;
+  ConditionVariable cv;
+  const std::stop_source stop;
+  const std::array<std::function<void(Lock&)>, 4> waits{
+      [&](Lock& lock) { cv.wait(lock); }, [&](Lock& lock) { cv.wait_for(lock, kAges); },
+      [&](Lock& lock) { cv.wait(lock, never); }, [&](Lock& lock) { cv.wait(lock, stop.get_token(), never); }};
+  for (const auto& wait : waits) {
+    std::mutex mutex;
+    bool held = false;
+    cancel_in([&] {
+      Lock lock(mutex);
+      const detail::OnExit check([&] { held = lock.owns_lock(); });
+      wait(lock);
+    });
+    EXPECT_TRUE(held);
+  }
+}
+
+TEST_F(Cancel, EndsALoopOfWaitsThatNeverSleep) {
+  ConditionVariable cv;
+  std::mutex mutex;
+  std::jthread waiter([&] {
+    for (std::unique_lock lock(mutex);;) cv.wait_for(lock, 0s);
+  });
+  ::pthread_cancel(waiter.native_handle());
 }
 
 TEST(Process, HasRoomForThirtyThousandWaitingThreads) {
@@ -127,7 +165,7 @@ TEST(Process, ChildUsesAnObjectThatAThreadOfTheParentWasChangingAtAnyStep) {
       const Sleeper waiter([&] { EXPECT_TRUE(mark.wait(2)); });
       mark.advance(2);
     };
-    interruption.hold([&] { mark.wait(1); },
+    interruption.hold([&] { std::ignore = mark.wait(1); },
                       [&] {
                         EXPECT_TRUE(in_child(use_in_child));
                         mark.advance(1);
@@ -167,7 +205,7 @@ void expect_abort_when_shared(const std::function<void(T&)>& wait, const std::fu
 TEST(StraySharedMemoryDeathTest, IsLoud) {
   expect_abort_when_shared<ConditionVariable>([](auto& cv) { cv.wait(never); },
                                               &ConditionVariable::notify_all);
-  expect_abort_when_shared<Watermark>([](auto& mark) { mark.wait(9); }, &Watermark::close);
+  expect_abort_when_shared<Watermark>([](auto& mark) { std::ignore = mark.wait(9); }, &Watermark::close);
   expect_abort_when_shared<Latch>([](auto& latch) { latch.wait(); }, &Latch::set);
 }
 

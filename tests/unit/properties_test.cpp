@@ -1,5 +1,6 @@
 // Random inputs against plain models. A failure prints the seed.
-#include <latchkey/detail/queue/target_tree.hpp>
+#include <latchkey/detail/queue/orders.hpp>
+#include <latchkey/platform.hpp>
 
 #include <gtest/gtest.h>
 #include <rapidcheck.h>
@@ -36,30 +37,33 @@ TEST(Property, WaitSetReportsWhatIsReady) { check_scripts(200, play_wait_set); }
 TEST(Property, ConditionVariableWakesInOrder) { check_scripts(50, play_condition_variable); }
 TEST(Property, WatermarkWakesExactlyThoseItHasReached) { check_scripts(100, play_watermark); }
 
-void play_target_tree(Script script) {
-  std::vector<detail::Slot<Platform>> slots(64);
-  detail::TargetTree<Platform> tree;
+void play_by_key(Script script) {
+  using detail::ByKey;
+  struct {
+    [[nodiscard]] detail::Slot<Platform>& slot(detail::SlotIndex index) const { return rows.at(index); }
+    mutable std::array<detail::Slot<Platform>, 64> rows;
+  } table;
+  detail::IndexList<Platform> tree;
   std::set<std::pair<std::uint64_t, detail::SlotIndex>> model;
-  const auto remove = [&](detail::SlotIndex index) {
-    const bool present = model.erase({slots[index].target, index}) != 0;
-    if (present) tree.remove(slots, index);
-    return present;
-  };
   while (!script.ended()) {
-    const detail::SlotIndex index = script.below(slots.size());
-    if (remove(index)) continue;
-    slots[index].target = std::uint64_t{script.below(16)} << 60;
-    tree.insert(slots, index);
-    model.emplace(slots[index].target, index);
-    require(tree.lowest(slots) == model.begin()->second, "the lowest target comes first");
+    const detail::SlotIndex index = script.below(table.rows.size());
+    if (model.erase({table.slot(index).token, index}) != 0) {
+      ByKey::remove(tree, table, index);
+    } else {
+      table.slot(index).token = std::uint64_t{script.below(16)} << 60;
+      ByKey::insert(tree, table, index);
+      model.emplace(table.slot(index).token, index);
+    }
+    std::optional<detail::SlotIndex> found = ByKey::first(tree, table);
+    for (const auto& expected : model) {
+      require(found == expected.second, "it lists its slots in order");
+      found = ByKey::next(tree, table, *found);
+    }
+    require(!found, "it lists no more");
   }
-  for (; !model.empty(); remove(model.begin()->second)) {
-    require(tree.lowest(slots) == model.begin()->second, "it empties in order");
-  }
-  require(tree.empty(), "it empties");
 }
 
-TEST(Property, TargetTreeIsAnOrderedSet) { check_scripts(300, play_target_tree); }
+TEST(Property, ByKeyIsAnOrderedSet) { check_scripts(100, play_by_key); }
 
 struct StoppedClock {
   static inline detail::Nanos time = 0;

@@ -17,13 +17,6 @@ class Refusal : public testing::Test {
 };
 using RefusalDeathTest = Refusal;
 
-// Runs other tests of this program in a new process, which has not used the library yet.
-[[noreturn]] void run_afresh(const std::string& filter) {
-  ::unsetenv("GTEST_OUTPUT");
-  ::execl("/proc/self/exe", "unit", ("--gtest_filter=" + filter).c_str(), "--gtest_brief=1", nullptr);
-  throw std::system_error(errno, std::generic_category(), "exec");
-}
-
 // Makes every system call and every allocation that a set can.
 void build_and_use_a_set() {
   Latch latch;
@@ -34,12 +27,12 @@ void build_and_use_a_set() {
   set.add(latch, 1);
   set.add(cv.when(never), 2);
   set.modify(set.add(mark.at_least(1), 3), mark.at_least(2));
-  set.wait_for(1ms);
+  std::ignore = set.wait_for(1ms);
   set.modify(set.add(pipe.reader(), Io::none, 4), Io::readable);
   // Under load a short wait may be over before it comes to its system call.
   for (auto timeout = 900us; timeout < 20ms; timeout *= 3) {
-    set.wait_for(timeout);
-    set.wait_until(system_clock::now() + timeout);
+    std::ignore = set.wait_for(timeout);
+    std::ignore = set.wait_until(system_clock::now() + timeout);
   }
   std::ignore = set.arm();
   set.add(pipe.writer(), Io::writable, 5);
@@ -160,7 +153,7 @@ TEST_F(Refusal, OfEpollsDeleteIsNotSilent) {
   }));
 }
 
-TEST_F(Refusal, OfANapLeavesASpinLockWorking) {
+TEST_F(Refusal, OfASleepLeavesASpinLockWorking) {
   EXPECT_TRUE(in_child([] {
     refuse({SYS_nanosleep}, EPERM);
     SpinLock lock;
@@ -172,9 +165,10 @@ TEST_F(Refusal, OfANapLeavesASpinLockWorking) {
   }));
 }
 
-TEST_F(Refusal, OfYieldsAndThreadIdsLosesNoWake) {
+TEST_F(Refusal, OfYieldsPrioritiesAndThreadIdsLosesNoWake) {
   EXPECT_TRUE(in_child([] {
     refuse({SYS_sched_yield}, EPERM);
+    refuse({SYS_sched_getattr}, EPERM);
     if (!sanitized()) refuse({SYS_gettid}, EPERM);
     for (const Way way : kWays) EXPECT_TRUE(hand_back_and_forth(way, 100));
   }));
@@ -209,7 +203,7 @@ TEST_F(RefusalDeathTest, OfAWakeAbortsWithAMessage) {
 
 TEST_F(Refusal, OfTheTablesMemoryThrowsAndTheNextWaitTriesAgain) {
   if (sanitized()) GTEST_SKIP() << "a sanitizer cannot run under a limit on its address space";
-  if (detail::Process::existing() != nullptr) {
+  if (detail::this_process().table.extent() != 0) {
     EXPECT_TRUE(in_child([] { run_afresh("Refusal.OfTheTablesMemory*"); }));
     return;
   }
@@ -223,29 +217,18 @@ TEST_F(Refusal, OfTheTablesMemoryThrowsAndTheNextWaitTriesAgain) {
 
   std::vector<pthread_key_t> keys;
   for (pthread_key_t key{}; ::pthread_key_create(&key, nullptr) == 0;) keys.push_back(key);
-  EXPECT_TRUE(is_refused("pthread_key_create", EAGAIN, [&] { latch.wait(); }));
+  EXPECT_TRUE(is_refused("pthread_key_create", EAGAIN, [] { const WaitLabel label("first"); }));
   for (const pthread_key_t key : keys) ::pthread_key_delete(key);
 
   const Sleeper waiter([&] { latch.wait(); });
   latch.set();
 }
 
-TEST(Process, FullTableRefusesOneMoreWaiterAndRecovers) {
-  EXPECT_TRUE(in_child([] {
-    ConditionVariable cv;
-    std::optional<WaitSet> hog(std::in_place);
-    for (std::size_t i = 0; i < detail::Process::kSlots; ++i) hog->add(cv.when(never), i);
-    ASSERT_TRUE(hog->arm());
-    EXPECT_TRUE(is_refused("no room for another waiter", ENOSPC, [] { Latch().wait(); }));
-    hog.reset();
-    EXPECT_FALSE(Latch().wait_for(1ms));
-  }));
-}
-
 // With no heavy fence, a store may reach a sleeper after the notify that followed it has come to nothing.
 void expect_no_lost_wake_without_membarrier() {
   for (const Way way : kWays) EXPECT_TRUE(hand_back_and_forth(way, 200));
   ConditionVariable cv;
+  unfence(cv);
   Flag late_store;
   const Pipe idle;
   const Sleeper on_futex([&] { cv.wait(late_store.predicate()); });
@@ -270,7 +253,9 @@ class Membarrier : public Refusal {};
 TEST_F(Membarrier, RefusedLaterLosesNoWake) {
   for (const int error : {EPERM, ENOSYS}) {
     EXPECT_TRUE(in_child([error] {
-      EXPECT_FALSE(Watermark().wait_for(1ms, 1));
+      ConditionVariable cv;
+      unfence(cv);
+      EXPECT_FALSE(cv.wait_for(1ms, never));
       refuse({SYS_membarrier}, error);
       expect_no_lost_wake_without_membarrier();
     }));
@@ -302,11 +287,44 @@ TEST_F(Membarrier, TurnedOffInTheEnvironmentIsNeverCalled) {
   }));
 }
 
+TEST_F(Membarrier, IsNeverCalledForAnObjectThatServesOneRequest) {
+  EXPECT_TRUE(in_child([] {
+    forbid({SYS_membarrier});
+    for (const Way way : kWays) {
+      const auto channel = make_channel(way);
+      for (std::uint64_t value = 1; value < 24; ++value) channel->publish(value);
+      const Sleeper waiter([&] { channel->await(24); });
+      channel->publish(24);
+    }
+  }));
+}
+
+TEST_F(Refusal, NoYieldOrSpinOnceSpinningIsOff) {
+  EXPECT_TRUE(in_child([] {
+    if (std::getenv("LATCHKEY_SPIN") == nullptr) disable_spinning();
+    ConditionVariable cv;
+    int looks = 0;
+    EXPECT_FALSE(cv.wait_for(1ms, [&] { return ++looks < 0; }));
+    EXPECT_LE(looks, 8);
+    pin(0);
+    forbid({SYS_sched_yield});
+    for (const Way way : kWays) EXPECT_TRUE(hand_back_and_forth(way, 300));
+  }));
+  if (std::getenv("LATCHKEY_SPIN") != nullptr) return;
+  EXPECT_TRUE(in_child([] {
+    ::setenv("LATCHKEY_SPIN", "off", 1);
+    run_afresh("Refusal.NoYieldOrSpin*");
+  }));
+}
+
 TEST(MembarrierOff, SleeperLooksAgainAtGrowingIntervals) {
   EXPECT_TRUE(in_child([] {
     disable_membarrier();
+    ConditionVariable cv;
+    unfence(cv);
     const long before = times_blocked(::gettid());
-    EXPECT_FALSE(Watermark().wait_for(300ms, 1));
+    EXPECT_FALSE(cv.wait_for(300ms, never));
+    EXPECT_GE(times_blocked(::gettid()) - before, 2);
     EXPECT_LE(times_blocked(::gettid()) - before, 12);
   }));
 }

@@ -8,7 +8,7 @@
 namespace latchkey::test {
 namespace {
 
-static_assert(std::ranges::forward_range<Events>);
+static_assert(std::ranges::forward_range<Events> && !std::ranges::sized_range<Events>);
 
 Io only_io(const Events& events) { return events.size() == 1 ? events.front().io : Io::none; }
 
@@ -93,7 +93,7 @@ TEST_P(EachSource, MakesTheHandleOfEveryArmedSetReadable) {
   std::swap(set, other);
   EXPECT_TRUE(handle_is_readable());
   EXPECT_EQ(tags_of(set.poll()), Tags{tag});
-  EXPECT_EQ(slots_in_use(), 0U);
+  EXPECT_TRUE(waiters().empty());
 }
 
 TEST_P(EachSource, DoesNotLetAnotherLoopSleepWhileItIsReady) {
@@ -211,6 +211,107 @@ TEST(WaitSet, ReportsAShutDownSocketUnasked) {
   EXPECT_EQ(only_io(set.wait()), Io::closed);
 }
 
+TEST(WaitSet, AWriterSleepsThoughItsPeerHasStoppedSending) {
+  Pipe sockets(Pipe::Kind::sockets);
+  sockets.fill();
+  ::shutdown(sockets.reader(), SHUT_WR);
+  WaitSet set;
+  const Source source = set.add(sockets.writer(), Io::writable, 1);
+  EXPECT_TRUE(set.poll().empty());
+  for (const Io io : {Io::none, Io::readable, Io::readable | Io::writable, Io::writable | Io::closed}) {
+    set.modify(source, io);
+    EXPECT_TRUE(has(only_io(set.poll()), Io::closed));
+  }
+  set.modify(source, Io::writable);
+  sockets.close_reader();
+  EXPECT_TRUE(has(only_io(set.poll()), Io::closed));
+}
+
+TEST(WaitSet, TakesAnEnumClassForATag) {
+  enum class Kind : std::int8_t { shutdown = -1, socket };
+  Latch latch;
+  Pipe pipe;
+  WaitSet set;
+  set.add(latch, Kind::shutdown);
+  set.add(pipe.reader(), Io::readable, Kind::socket);
+  latch.set();
+  EXPECT_EQ(set.wait().front().tag_as<Kind>(), Kind::shutdown);
+  latch.reset();
+  pipe.put();
+  EXPECT_EQ(set.wait().front().tag_as<Kind>(), Kind::socket);
+}
+
+TEST(WaitSet, AWaitTouchesOnlyTheObjectsThatHaveChanged) {
+  constexpr std::size_t kIdle = 5'000;  // A tree of four levels.
+  const auto idle = map_zeroed<std::array<Watermark, kIdle>>();
+  Watermark busy;
+  WaitSet set;
+  for (Watermark& mark : *idle) set.add(mark.at_least(1), 0);
+  const Source source = set.add(busy.at_least(1), 1);
+  ASSERT_TRUE(set.wait_for(1ms).empty());
+  ASSERT_EQ(::mprotect(idle.get(), sizeof *idle, PROT_NONE), 0);
+  for (std::uint64_t position = 1; position < 4; ++position) {
+    ASSERT_TRUE(set.arm());
+    busy.advance(position);
+    EXPECT_EQ(tags_of(set.poll()), Tags{1});
+    set.modify(source, busy.at_least(position + 1));
+  }
+  ::mprotect(idle.get(), sizeof *idle, PROT_READ | PROT_WRITE);
+}
+
+TEST(WaitSet, BetweenWaitsItIsNobodysWaiter) {
+  WaitSet set;
+  auto all = map_zeroed<Assortment>();
+  std::construct_at(all.get())->add_to(set);
+  ASSERT_TRUE(set.wait_for(1ms).empty());
+  EXPECT_TRUE(waiters().empty());
+  {
+    const Sleeper other([&] { all->latch.wait(); });
+    all->latch.set();
+  }
+  EXPECT_EQ(tags_of(set.wait()), Tags{0});
+  all->latch.reset();
+  ASSERT_TRUE(set.wait_for(1ms).empty());
+  // The objects go before the set does.
+  std::destroy_at(all.get());
+  all.reset();
+}
+
+TEST(WaitSet, GivesBackTheSlotsOfSourcesThatHaveLeft) {
+  std::array<Latch, 200> latches;
+  std::vector<Source> sources;
+  WaitSet set;
+  for (Latch& latch : latches) sources.push_back(set.add(latch, sources.size()));
+  for (; sources.size() > 1; sources.erase(sources.begin())) {
+    ASSERT_TRUE(set.arm());
+    ASSERT_LE(slots_in_use(), sources.size() + sources.size() / 8);
+    set.remove(sources.front());
+  }
+  latches.back().set();
+  EXPECT_EQ(tags_of(set.wait()), Tags{199});
+}
+
+TEST(WaitSet, SaysThatALatchHasBeenOverwritten) {
+  for (const bool queued : {false, true}) {
+    Latch latch;
+    WaitSet set;
+    set.add(latch, 0);
+    ASSERT_TRUE(!queued || set.wait_for(1ms).empty());
+    const void* free_list = &set;  // As an allocator leaves it.
+    std::memcpy(static_cast<void*>(&latch), static_cast<const void*>(&free_list), sizeof latch);
+    EXPECT_TRUE(is_misuse("a Latch has been destroyed", [&] { std::ignore = set.wait_for(1ms); }));
+  }
+}
+
+TEST(WaitSet, SaysThatTwoThreadsUseIt) {
+  Latch latch;
+  WaitSet set;
+  set.add(latch, 0);
+  const Sleeper first([&] { set.wait(); });
+  EXPECT_TRUE(is_misuse("two threads use one WaitSet", [&] { set.poll(); }));
+  latch.set();
+}
+
 TEST(WaitSet, RefusesARegularFileAndStaysUnchanged) {
   const auto file = detail::Descriptor::open(AT_FDCWD, "/proc/self/exe", O_RDONLY);
   Pipe pipe;
@@ -308,10 +409,10 @@ TEST(WaitSet, ThrowingPredicateLeavesItUsable) {
   Latch latch;
   WaitSet set;
   set.add(latch, 1);
-  set.add(cv.when([] { return slots_in_use() == 0 ? false : throw std::range_error("mine"); }), 2);
+  set.add(cv.when([] { return waiters().empty() ? false : throw std::range_error("mine"); }), 2);
   EXPECT_THROW(set.wait(), std::range_error);
   EXPECT_THROW(std::ignore = set.arm(), std::range_error);
-  EXPECT_EQ(slots_in_use(), 0U);
+  EXPECT_TRUE(waiters().empty());
   latch.set();
   EXPECT_EQ(tags_of(set.wait()), Tags{1});
 }

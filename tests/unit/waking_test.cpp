@@ -8,37 +8,43 @@ INSTANTIATE_TEST_SUITE_P(, EveryWay, testing::ValuesIn(kWays), testing::PrintToS
 INSTANTIATE_TEST_SUITE_P(, EveryLockFreeWay, testing::ValuesIn(kLockFreeWays),
                          testing::PrintToStringParamName());
 
-// An object is cold until someone has queued on it.
-void warm_up(Channel& channel) {
-  const Sleeper waiter([&] { channel.await(1); });
-  channel.publish(1);
+// A value above all that prepare() publishes.
+constexpr std::uint64_t kNext = kManyNotifies + 1;
+
+// Leaves the channel unfenced, or else just waited on.
+void prepare(Channel& channel, bool fenced) {
+  for (std::uint64_t value = 1; value < kManyNotifies; ++value) channel.publish(value);
+  if (!fenced) return;
+  const Sleeper waiter([&] { channel.await(kManyNotifies); });
+  channel.publish(kManyNotifies);
 }
 
 TEST_P(EveryWay, HandsPlainDataBackAndForth) { EXPECT_TRUE(hand_back_and_forth(GetParam(), 2'000)); }
 
-TEST_P(EveryWay, WakesASleeperWhenColdWarmAndCooledAgain) {
+TEST_P(EveryWay, WakesASleeperWhetherFencedOrNot) {
   std::uint64_t value = 0;
-  for (const unsigned idle : {0U, 0U, 1U, Platform::kIdleNotifies - 1, Platform::kIdleNotifies,
-                              Platform::kIdleNotifies + 1, 3 * Platform::kIdleNotifies}) {
-    for (unsigned i = 0; i < idle; ++i) channel->publish(++value);
+  for (const int idle : {0, 0, 1, Platform::kIdleNotifies - 1, Platform::kIdleNotifies,
+                         Platform::kIdleNotifies + 1, 3 * Platform::kIdleNotifies}) {
+    for (int i = 0; i < idle; ++i) channel->publish(++value);
     ++value;
     const Sleeper waiter([&] { channel->await(value); });
     channel->publish(value);
   }
+  channel.reset();
   EXPECT_EQ(slots_in_use(), 0U);
 }
 
 TEST_P(EveryLockFreeWay, SignalHandlerWakesItsOwnThreadAtAnyStepOfAWait) {
   SKIP_WITHOUT_STEPPING();
-  for (const bool warm : {false, true}) {
+  for (const bool fenced : {false, true}) {
     for_each_step([&](Interruption& interruption) {
       channel = make_channel(GetParam());
-      if (warm) warm_up(*channel);
+      prepare(*channel, fenced);
       int kept = 0;
-      interruption.run([&] { channel->await(2); },
+      interruption.run([&] { channel->await(kNext); },
                        [&] {
                          const int saved = std::exchange(errno, EDOM);
-                         channel->publish(2);
+                         channel->publish(kNext);
                          kept = std::exchange(errno, saved);
                        });
       EXPECT_EQ(kept, EDOM);
@@ -48,15 +54,16 @@ TEST_P(EveryLockFreeWay, SignalHandlerWakesItsOwnThreadAtAnyStepOfAWait) {
 
 TEST_P(EveryLockFreeWay, WaiterThatComesAtAnyStepOfAPublishIsWoken) {
   SKIP_WITHOUT_STEPPING();
-  for (const bool warm : {false, true}) {
+  for (const bool fenced : {false, true}) {
     for_each_step([&](Interruption& interruption) {
       channel = make_channel(GetParam());
-      if (warm) warm_up(*channel);
+      prepare(*channel, fenced);
       std::optional<Thread> waiter;
-      interruption.hold([&] { channel->publish(2); },
-                        [&] { std::ignore = waiter.emplace([&] { channel->await(2); }).falls_asleep(); });
+      interruption.hold([&] { channel->publish(kNext); },
+                        [&] { std::ignore = waiter.emplace([&] { channel->await(kNext); }).falls_asleep(); });
     });
   }
+  channel.reset();
   EXPECT_EQ(slots_in_use(), 0U);
 }
 
@@ -70,6 +77,7 @@ TEST_P(EveryLockFreeWay, PublisherIsNotHeldUpByAWaiterStoppedAtAnyStep) {
                         for (std::uint64_t value = 1; value <= kLast; ++value) channel->publish(value);
                       });
   });
+  channel.reset();
   EXPECT_EQ(slots_in_use(), 0U);
 }
 
@@ -92,9 +100,9 @@ TEST_P(EveryWay, PublishingToNobodyMakesNoSystemCall) {
   if (sanitized()) GTEST_SKIP() << "a sanitizer makes calls of its own";
   EXPECT_TRUE(in_child([&] {
     const auto fresh = make_channel(GetParam());
-    warm_up(*fresh);
+    prepare(*fresh, /*fenced=*/true);
     forbid_all_but({SYS_exit_group});
-    for (std::uint64_t value = 2; value < 3 * Platform::kIdleNotifies; ++value) fresh->publish(value);
+    for (std::uint64_t value = kNext; value < 3 * Platform::kIdleNotifies; ++value) fresh->publish(value);
     ::_exit(0);
   }));
 }
@@ -108,9 +116,16 @@ TEST(IdleNotifies, StopWritingToTheObjectAfterAboutAThousand) {
   cv->notify_all();
 }
 
+TEST(IdleNotifies, StopWritingToANewObjectAfterAFewDozen) {
+  const auto cv = map_zeroed<ConditionVariable>();
+  for (int i = 0; i < 40; ++i) cv->notify_one();
+  ASSERT_EQ(::mprotect(cv.get(), sizeof(ConditionVariable), PROT_READ), 0);
+  cv->notify_all();
+}
+
 TEST(IdleNotifies, AdvancesBelowEveryTargetWriteOnlyTheValueAfterAboutAThousand) {
   Watermark mark;
-  const Sleeper far([&] { mark.wait(UINT64_MAX); });
+  const Sleeper far([&] { std::ignore = mark.wait(UINT64_MAX); });
   EXPECT_FALSE(mark.wait_for(5ms, 1));
   for (std::uint64_t position = 1; position <= 1'100; ++position) mark.advance_exclusive(position);
 

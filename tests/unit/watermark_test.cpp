@@ -86,8 +86,8 @@ TEST(Watermark, StopEndsEveryStoppableWait) {
 TEST(Watermark, WakesOnlyThoseWhoseTargetItHasReached) {
   SKIP_WITHOUT_MEMBARRIER();
   Watermark mark;
-  Sleeper far([&] { mark.wait(30); });
-  Sleeper near([&] { mark.wait(10); });
+  Sleeper far([&] { std::ignore = mark.wait(30); });
+  Sleeper near([&] { std::ignore = mark.wait(10); });
   Sleeper middle([&] { wait_any(mark.at_least(20)); });
   EXPECT_TRUE(sleeps_through(far, [&] {
     EXPECT_TRUE(sleeps_through(middle, [&] {
@@ -113,7 +113,7 @@ TEST(Watermark, AdvanceBetweenTheFirstLookAndTheEnqueueEndsTheWait) {
   SKIP_WITHOUT_STEPPING();
   for_each_step([](Interruption& interruption) {
     Watermark mark;
-    const Sleeper far([&] { mark.wait(100); });  // The gate starts out above the nearer target.
+    const Sleeper far([&] { std::ignore = mark.wait(100); });  // The gate starts out above the nearer target.
     interruption.hold([&] { EXPECT_TRUE(mark.wait(10)); }, [&] { mark.advance_exclusive(10); });
     mark.close();
   });
@@ -125,6 +125,15 @@ TEST(Watermark, CloseAtAnyStepOfAWaitEndsIt) {
     Watermark mark;
     interruption.run([&] { EXPECT_FALSE(mark.wait(1)); }, [&] { mark.close(); });
   });
+}
+
+TEST(WatermarkDeathTest, DestroyingItUnderAWaiterAborts) {
+  const auto destroy_under_waiter = [] {
+    std::optional<Watermark> mark(std::in_place);
+    const Sleeper waiter([&] { std::ignore = mark->wait(1); });
+    mark.reset();
+  };
+  EXPECT_DEATH(destroy_under_waiter(), "a Watermark was destroyed while a thread waits");
 }
 
 }  // namespace

@@ -8,15 +8,17 @@
 // is run again. There is no fence to add and no step to prepare. The forms that take a lock are those of
 // std::condition_variable_any, and keep its rule: change what they wait for under that lock.
 //
-// Notifying nobody is one load and a branch. A notify never waits or allocates, keeps errno, and is safe in
-// a signal handler. notify_one wakes the thread that has been queued longest, and that thread passes the wake
-// on if it cannot use it.
+// Notifying nobody is soon one load and a branch. A notify never waits or allocates, keeps errno, and is safe
+// in a signal handler. notify_one wakes the thread that has been queued longest, and that thread passes the
+// wake on if it cannot use it.
 //
-// The state word and its lock are WaitQueue's. The list holds observers (wait sets) first, then threads from
-// the oldest to the newest.
+// It is a FenceGate in front of a WaitQueue. Every notify is position zero, and so is every target. A
+// waiter's token is the number of wakes that it uses up: one for a thread, and none for a wait set.
 #pragma once
 
+#include <latchkey/detail/queue/fence_gate.hpp>
 #include <latchkey/detail/wait/block.hpp>
+#include <latchkey/detail/wait/mistakes.hpp>
 
 #include <condition_variable>
 
@@ -44,241 +46,204 @@ class BasicConditionVariable {
   BasicConditionVariable(const BasicConditionVariable&) = delete;
   BasicConditionVariable& operator=(const BasicConditionVariable&) = delete;
 
-  // Threads that wait with a lock need only have been notified. They need not have returned.
-  ~BasicConditionVariable() { queue_.retire(kRules); }
+  // Threads that wait with a lock need only have been notified or stopped. They need not have returned.
+  ~BasicConditionVariable() {
+    queue_.retire(Policy{}, "a ConditionVariable was destroyed while a thread waits on it");
+  }
 
   [[gnu::always_inline]] void notify_one() noexcept {
-    if (!queue_.cold()) [[unlikely]]
-      notify({.ones = 1});
+    if (!gate_.skips(0)) [[unlikely]]
+      notify(1);
   }
 
   [[gnu::always_inline]] void notify_all() noexcept {
-    if (!queue_.cold()) [[unlikely]]
-      notify({.all = true});
+    if (!gate_.skips(0)) [[unlikely]]
+      notify(detail::kAll);
   }
 
   // Without a mutex. Each returns the predicate's last result, and never runs it again once it is true.
 
-  void wait(Predicate auto ready) { wait_within({}, ready); }
+  void wait(Predicate auto ready) { wait_unlocked(ready); }
 
-  bool wait_for(const Duration auto& timeout, Predicate auto ready) {
-    return ready() ? true : block({after(timeout)}, ready);
+  [[nodiscard]] bool wait_for(const Duration auto& timeout, Predicate auto ready) {
+    return wait_unlocked(ready, timeout);
   }
 
-  bool wait_until(const TimePoint auto& time, Predicate auto ready) {
-    return until(time, nullptr, [&](const Limits& limits) { return wait_within(limits, ready); });
+  [[nodiscard]] bool wait_until(const TimePoint auto& time, Predicate auto ready) {
+    return wait_unlocked(ready, time);
   }
 
-  bool wait(const StopToken& stop, Predicate auto ready) { return wait_within({.stop = &stop}, ready); }
+  [[nodiscard]] bool wait(const StopToken& stop, Predicate auto ready) { return wait_unlocked(ready, &stop); }
 
-  bool wait_for(const StopToken& stop, const Duration auto& timeout, Predicate auto ready) {
-    return ready() ? true : block({after(timeout), &stop}, ready);
+  [[nodiscard]] bool wait_for(const StopToken& stop, const Duration auto& timeout, Predicate auto ready) {
+    return wait_unlocked(ready, timeout, &stop);
   }
 
-  bool wait_until(const StopToken& stop, const TimePoint auto& time, Predicate auto ready) {
-    return until(time, &stop, [&](const Limits& limits) { return wait_within(limits, ready); });
+  [[nodiscard]] bool wait_until(const StopToken& stop, const TimePoint auto& time, Predicate auto ready) {
+    return wait_unlocked(ready, time, &stop);
   }
 
-  // With a lock, which is held on entry, whenever the predicate runs, and on return.
+  // With a lock, which is held on entry, whenever the predicate runs, and on return. These are cancellation
+  // points.
 
   void wait(Lockable auto& lock) { wait_for_notify(lock, {}); }
 
   std::cv_status wait_for(Lockable auto& lock, const Duration auto& timeout) {
-    return status(wait_for_notify(lock, {after(timeout)}));
+    return wait_for_notify(lock, {timeout});
   }
 
   std::cv_status wait_until(Lockable auto& lock, const TimePoint auto& time) {
-    // With a clock of the user's own, a second round would miss the notifies since the first.
-    bool first = true;
-    return status(until(time, nullptr, [&](const Limits& limits) {
-      return !std::exchange(first, false) || wait_for_notify(lock, limits);
-    }));
+    return wait_for_notify(lock, {time});
   }
 
   void wait(Lockable auto& lock, Predicate auto ready) { wait_locked(lock, {}, ready); }
 
   bool wait_for(Lockable auto& lock, const Duration auto& timeout, Predicate auto ready) {
-    return wait_locked(lock, {after(timeout)}, ready);
+    return wait_locked(lock, {timeout}, ready);
   }
 
   bool wait_until(Lockable auto& lock, const TimePoint auto& time, Predicate auto ready) {
-    return until(time, nullptr, [&](const Limits& limits) { return wait_locked(lock, limits, ready); });
+    return wait_locked(lock, {time}, ready);
   }
 
   bool wait(Lockable auto& lock, StopToken stop, Predicate auto ready) {
-    return wait_locked(lock, {.stop = &stop}, ready);
+    return wait_locked(lock, {&stop}, ready);
   }
 
   bool wait_for(Lockable auto& lock, StopToken stop, const Duration auto& timeout, Predicate auto ready) {
-    return wait_locked(lock, {after(timeout), &stop}, ready);
+    return wait_locked(lock, {timeout, &stop}, ready);
   }
 
   bool wait_until(Lockable auto& lock, StopToken stop, const TimePoint auto& time, Predicate auto ready) {
-    return until(time, &stop, [&](const Limits& limits) { return wait_locked(lock, limits, ready); });
+    return wait_locked(lock, {time, &stop}, ready);
   }
 
   // A source for a WaitSet or wait_any, ready while the predicate holds. Every notify wakes it, and it uses
   // up no notify_one.
   template <Predicate Ready>
   [[nodiscard]] When<Ready> when(Ready ready) {
-    return {*this, std::move(ready), /*observer=*/true};
+    return {*this, std::move(ready), Role::observer};
   }
 
-  // A common mistake. The compiler quotes the line.
-  void wait(bool) = delete;  // Pass a function that returns the condition: wait([&] { return ...; }).
+  // Common mistakes. The compiler quotes the line.
+  template <class... Arguments>
+    requires detail::HasBadPredicate<Arguments...>
+  void wait(Arguments&&...) = delete;  // Pass a function that returns the condition: [&] { return ...; }.
+  template <class... Arguments>
+    requires detail::HasBadPredicate<Arguments...> || detail::HasTimePoint<Arguments...>
+  void wait_for(Arguments&&...) = delete;  // Pass a duration, and a function that returns the condition.
+  template <class... Arguments>
+    requires detail::HasBadPredicate<Arguments...> || detail::HasDuration<Arguments...>
+  void wait_until(Arguments&&...) = delete;  // Pass a time point, and a function that returns the condition.
+  void when(detail::NoPredicate auto) = delete;  // Pass a function that returns the condition.
 
  private:
-  using Limits = detail::Limits<Platform>;
+  using Until = detail::Until<Platform>;
   using Queue = detail::WaitQueue<Platform>;
-  using Holder = typename Queue::Holder;
   using Waiter = detail::Waiter<Platform>;
+  using ThreadWait = detail::ThreadWait<Platform>;
 
-  struct Rules {
-    static void deliver(Holder& holder, detail::Wakes wakes) noexcept {
-      const auto& table = holder.table();
-      while (const auto oldest = holder.list().front()) {
-        const auto& slot = table.slot(*oldest);
-        const bool uses_one = !wakes.all && !slot.observer;
-        if (uses_one && wakes.ones == 0) return;
-        holder.list().remove(table.slots, *oldest);
-        const bool chosen = uses_one && table.seems_alive(slot.owner.load(std::memory_order_relaxed));
-        if (chosen) --wakes.ones;
-        holder.wake(*oldest, /*chosen=*/chosen && !holder.list().empty());
+  enum class Role : std::uint8_t { observer, thread, thread_with_lock };
+
+  struct Policy {
+    using Order = detail::Fifo;
+
+    static void wake(auto& queue, unsigned count) noexcept {
+      while (const auto oldest = queue.first()) {
+        const bool uses_one = count != detail::kAll && queue.token(*oldest) != 0;
+        if (uses_one && count == 0) return;
+        const bool chosen = uses_one && queue.seems_alive(*oldest);
+        if (queue.dequeue(*oldest, /*with_wake_token=*/chosen && queue.next(*oldest)) && chosen) --count;
       }
     }
-
-    static void unlink(Holder& holder, detail::SlotIndex index) noexcept {
-      holder.list().remove(holder.table().slots, index);
-    }
-
-    static void cool(Holder& /*holder*/) noexcept {}
   };
-  static constexpr Rules kRules{};
 
-  static detail::Deadline after(const Duration auto& timeout) {
-    return detail::deadline_after<Platform>(timeout);
-  }
-  static std::cv_status status(bool woken) {
-    return woken ? std::cv_status::no_timeout : std::cv_status::timeout;
+  [[gnu::noinline]] void notify(unsigned count) noexcept {
+    gate_.notify(queue_, Policy{}, count, [](std::uint64_t /*token*/) { return 0U; });
   }
 
-  // Runs wait(Limits), which returns whether it succeeded.
-  static bool until(const TimePoint auto& time, const StopToken* stop, auto wait) {
-    bool succeeded = false;
-    detail::wait_until<Platform>(time, [&](detail::Deadline deadline) {
-      const Limits limits{deadline, stop};
-      succeeded = wait(limits);
-      return succeeded || limits.stopped();
+  bool wait_unlocked(auto& ready, const auto&... until) {
+    const auto test = [&ready] { return static_cast<bool>(ready()); };
+    return test() || detail::block(When<decltype(test)>(*this, test, Role::thread), Until(until...));
+  }
+
+  std::cv_status wait_for_notify(Lockable auto& lock, const Until& until) {
+    // In a Region, a notifier may have died before it got here. Only the caller can tell if it is time to go
+    // on.
+    const detail::Table<Platform>& table = detail::Runtime<Platform>::table_of(this);
+    const auto missed_wakes = [&table] { return table.header->missed_wakes.load(std::memory_order_relaxed); };
+    const auto notified = [&, before = table.shared() ? missed_wakes() : 0](bool woken, bool giving_up) {
+      if (woken || giving_up || !table.shared()) return woken;
+      table.members->detect_deaths();
+      return missed_wakes() != before;
+    };
+    const bool was_notified = park_unlocked(lock, until, /*queues_again=*/false, notified);
+    return was_notified ? std::cv_status::no_timeout : std::cv_status::timeout;
+  }
+
+  bool wait_locked(Lockable auto& lock, const Until& until, auto& ready) {
+    const auto test = [&ready](auto...) { return static_cast<bool>(ready()); };
+    const bool stopped = until.stopped();
+    return test() || (!stopped && park_unlocked(lock, until, /*queues_again=*/true, test));
+  }
+
+  // Queues, unlocks, parks, locks again and asks complete(woken, giving_up). It queues with the lock held, so
+  // there is no race to look for in between. Once it has unlocked, *this may have been destroyed.
+  bool park_unlocked(Lockable auto& lock, const Until& until, bool queues_again, auto complete) {
+    When<bool (*)()> source(*this, [] { return false; }, Role::thread_with_lock);
+    ThreadWait wait(source, until);
+    const auto start = [&, first = true]() mutable {
+      if (std::exchange(first, false) || queues_again) wait.start();
+      return false;
+    };
+    const auto park = [&, object = static_cast<const void*>(this)] {
+      lock.unlock();
+      const detail::OnExit relock([&lock] { lock.lock(); });
+      Platform::cancellation_point();
+      typename Platform::Spin spin(object);
+      const auto notified = [parker = wait.parker()] { return parker.notified(); };
+      spin.spin_before_park(notified, until.deadline()) ? wait.parker().finish_park()
+                                                        : wait.park(/*cancellable=*/true);
+      if (until.reached()) wait.parker().set_waiting(false);
+    };
+    return detail::park_until_complete(until, start, park, [&](bool giving_up) {
+      return wait.resume([&](bool woken) { return complete(woken, giving_up); });
     });
-    return succeeded;
   }
 
-  [[gnu::noinline]] void notify(detail::Wakes wakes) noexcept { queue_.notify(kRules, wakes); }
-
-  // `fenced` is false where the user's lock orders this waiter and its notifiers.
-  void enqueue(Waiter& waiter, bool observer, bool fenced) noexcept {
-    queue_.update(waiter.table(), kRules, [&](Holder& holder) {
-      if (fenced && !holder.warm()) holder.warm_up();
-      holder.admit(waiter.index());
-      waiter.slot().observer = observer;
-      if (observer) {
-        holder.list().push_front(waiter.table().slots, waiter.index());
-      } else {
-        holder.list().push_back(waiter.table().slots, waiter.index());
-      }
-    });
-    if (fenced) waiter.queued_without_lock();
-  }
-
-  static void leave(Queue* queue, const Waiter& waiter) noexcept {
-    Queue::leave(queue, waiter.table(), waiter.index(), kRules);
-  }
-
-  bool wait_within(const Limits& limits, auto& ready) { return ready() ? true : block(limits, ready); }
-
-  bool block(const Limits& limits, auto& ready) {
-    const auto by_reference = [&ready] { return static_cast<bool>(ready()); };
-    return detail::block(When<decltype(by_reference)>(*this, by_reference, /*observer=*/false), limits);
-  }
-
-  // Queues, unlocks, sleeps and locks again. Returns false if it gave up without a wake.
-  // Once the waiter is off the queue, *this may have been destroyed.
-  bool sleep_unlocked(Lockable auto& lock, Waiter& waiter, const Limits& limits) {
-    Queue* const queue = &queue_;
-    enqueue(waiter, /*observer=*/false, /*fenced=*/false);
-    lock.unlock();
-    const detail::OnExit relock([&lock] { lock.lock(); });
-
-    typename Platform::Patience patience(queue);
-    if (patience.linger([&] { return !waiter.queued(); }, limits.deadline, [] { return 0U; })) return true;
-    const detail::WakeOnStop<Platform> wake_on_stop(limits, waiter);
-    // In a Region a waker may die half-way, and only the caller can tell whether it is time to go on.
-    const auto look_again = detail::sooner<Platform>(detail::kNever, waiter.longest_sleep());
-    while (waiter.queued()) {
-      const bool giving_up = limits.reached();
-      if (giving_up || detail::expired<Platform>(look_again)) {
-        leave(queue, waiter);
-        return !giving_up;
-      }
-      waiter.sleep(detail::sooner<Platform>(limits.deadline, detail::time_left<Platform>(look_again)));
-    }
-    return true;
-  }
-
-  Waiter make_waiter() {
-    return {detail::Runtime<Platform>::table_of(this), {WaitKind::condition_variable, this}};
-  }
-
-  bool wait_for_notify(Lockable auto& lock, const Limits& limits) {
-    Waiter waiter = make_waiter();
-    const detail::OnExit pass_on([queue = &queue_, &waiter] { leave(queue, waiter); });
-    const bool woken = sleep_unlocked(lock, waiter, limits);
-    waiter.use_wake();
-    return woken;
-  }
-
-  bool wait_locked(Lockable auto& lock, const Limits& limits, auto& ready) {
-    // The limits are read before each look, so that a wait that gives up has had a last look since.
-    bool giving_up = limits.stopped();
-    if (ready()) return true;
-    if (giving_up) return false;
-    Waiter waiter = make_waiter();
-    const detail::OnExit pass_on([queue = &queue_, &waiter] { leave(queue, waiter); });
-    do {
-      sleep_unlocked(lock, waiter, limits);
-      giving_up = limits.reached();
-      if (ready()) {
-        waiter.use_wake();
-        return true;
-      }
-    } while (!giving_up);
-    return false;
-  }
-
+  detail::FenceGate<Platform, std::uint32_t> gate_;
   Queue queue_;
 };
 
 template <class Platform>
 template <class Ready>
-class BasicConditionVariable<Platform>::When final : public BasicWaitable<Platform> {
+class BasicConditionVariable<Platform>::When final : public detail::Awaited<Platform> {
  public:
-  [[nodiscard]] bool ready() override { return static_cast<bool>(ready_()); }
+  [[nodiscard]] bool try_complete() override { return static_cast<bool>(ready_()); }
   [[nodiscard]] detail::WaitSubject subject() const noexcept override {
     return {WaitKind::condition_variable, cv_};
   }
-  void arm(Waiter& waiter) override { cv_->enqueue(waiter, observer_, /*fenced=*/true); }
-  void disarm(Waiter& waiter) noexcept override { leave(&cv_->queue_, waiter); }
-  [[nodiscard]] bool outpaced() const noexcept override { return cv_->queue_.cold(); }
-  [[nodiscard]] std::uint64_t progress() noexcept override { return cv_->queue_.tripwire(); }
 
  private:
   friend BasicConditionVariable;
-  When(BasicConditionVariable& owner, Ready predicate, bool observer)
-      : cv_(&owner), ready_(std::move(predicate)), observer_(observer) {}
+  When(BasicConditionVariable& owner, Ready predicate, Role role)
+      : cv_(&owner), ready_(std::move(predicate)), role_(role) {}
+
+  [[nodiscard]] bool is_polled() const noexcept override { return true; }
+
+  void enqueue(Waiter& waiter) override {
+    cv_->queue_.enqueue(waiter.table(), waiter.index(), role_ == Role::observer ? 0 : 1, Policy{}, [&] {
+      cv_->gate_.admit(waiter, 0, /*needs_fence=*/role_ != Role::thread_with_lock);
+    });
+  }
+
+  void cancel(const Waiter& waiter, bool used_wake) noexcept override {
+    Queue::cancel(&cv_->queue_, waiter.table(), waiter.index(), Policy{}, used_wake);
+  }
 
   BasicConditionVariable* cv_;
   Ready ready_;
-  bool observer_;
+  Role role_;
 };
 
 using ConditionVariable = BasicConditionVariable<Platform>;

@@ -5,18 +5,15 @@
 //   if (replayed.wait_for(1s, my_commit)) ...   // a reader
 //
 // It wakes only those whose target it has reached, and a waiter that returns true sees what was written
-// before the advance that it saw. Below every target, advance_exclusive is plain loads and stores. Advancing
-// and closing never wait or allocate, keep errno, and are safe in a signal handler.
+// before the advance that it saw. Below every target, advance_exclusive is soon plain loads and stores.
+// Advancing and closing never wait or allocate, keep errno, and are safe in a signal handler.
 //
-// The gate holds minus a threshold, so that zero means "none". An advance to the threshold or beyond takes
-// the slow path, through WaitQueue's word. The threshold is never above a queued target:
-//
-//   lowering it   by a waiter, who then pays with a heavy fence for the advances that saw the old one
-//   leaving it    when targets are reached, so that a steady follower finds it low enough and pays nothing
-//   raising it    to the lowest target, after about a thousand slow advances with no new waiter
+// It is a FenceGate in front of a WaitQueue, whose tokens are the waiters' targets.
 #pragma once
 
+#include <latchkey/detail/queue/fence_gate.hpp>
 #include <latchkey/detail/wait/block.hpp>
+#include <latchkey/detail/wait/mistakes.hpp>
 
 namespace latchkey {
 
@@ -31,6 +28,7 @@ class BasicWatermark {
   constexpr explicit BasicWatermark(std::uint64_t start) noexcept : value_(start), ceiling_(start) {}
   BasicWatermark(const BasicWatermark&) = delete;
   BasicWatermark& operator=(const BasicWatermark&) = delete;
+  ~BasicWatermark() { queue_.retire(Policy{this}, "a Watermark was destroyed while a thread waits on it"); }
 
   [[nodiscard]] std::uint64_t value() const noexcept { return value_.load(std::memory_order_acquire); }
   [[nodiscard]] bool closed() const noexcept { return closed_.load(std::memory_order_acquire) != 0; }
@@ -62,114 +60,80 @@ class BasicWatermark {
   void close() noexcept {
     ceiling_.store(kUnknown, std::memory_order_relaxed);
     closed_.store(UINT64_MAX, std::memory_order_release);
-    if (!queue_.cold()) notify();
+    notify();
   }
 
   // Each returns whether the target was reached.
 
-  bool wait(std::uint64_t target) { return value() >= target || block(target, {}); }
+  [[nodiscard]] bool wait(std::uint64_t target) { return value() >= target || block(target); }
 
-  bool wait_for(const Duration auto& timeout, std::uint64_t target) {
-    return value() >= target || block(target, {detail::deadline_after<Platform>(timeout)});
+  [[nodiscard]] bool wait_for(const Duration auto& timeout, std::uint64_t target) {
+    return value() >= target || block(target, timeout);
   }
 
-  bool wait_until(const TimePoint auto& time, std::uint64_t target) {
-    return block_until(time, target, nullptr);
+  [[nodiscard]] bool wait_until(const TimePoint auto& time, std::uint64_t target) {
+    return value() >= target || block(target, time);
   }
 
-  bool wait(const StopToken& stop, std::uint64_t target) {
-    return value() >= target || block(target, {.stop = &stop});
+  [[nodiscard]] bool wait(const StopToken& stop, std::uint64_t target) {
+    return value() >= target || block(target, &stop);
   }
 
-  bool wait_for(const StopToken& stop, const Duration auto& timeout, std::uint64_t target) {
-    return value() >= target || block(target, {detail::deadline_after<Platform>(timeout), &stop});
+  [[nodiscard]] bool wait_for(const StopToken& stop, const Duration auto& timeout, std::uint64_t target) {
+    return value() >= target || block(target, timeout, &stop);
   }
 
-  bool wait_until(const StopToken& stop, const TimePoint auto& time, std::uint64_t target) {
-    return block_until(time, target, &stop);
+  [[nodiscard]] bool wait_until(const StopToken& stop, const TimePoint auto& time, std::uint64_t target) {
+    return value() >= target || block(target, time, &stop);
   }
 
   // A source for a WaitSet or wait_any, ready once the target is reached or the Watermark is closed.
   [[nodiscard]] AtLeast at_least(std::uint64_t target) noexcept { return {*this, target}; }
 
-  // A common mistake. The compiler quotes the line.
+  // Common mistakes. The compiler quotes the line.
   bool wait_for(std::uint64_t, auto) = delete;  // The timeout comes first, with a unit: wait_for(1s, target).
+  template <class... Arguments>
+    requires detail::HasTimePoint<Arguments...>
+  bool wait_for(Arguments&&...) = delete;  // A time point goes with wait_until.
+  template <class... Arguments>
+    requires detail::HasDuration<Arguments...>
+  bool wait_until(Arguments&&...) = delete;  // A duration goes with wait_for.
 
  private:
-  using Limits = detail::Limits<Platform>;
   using Queue = detail::WaitQueue<Platform>;
-  using Holder = typename Queue::Holder;
   using Waiter = detail::Waiter<Platform>;
 
   static constexpr std::uint64_t kUnknown = UINT64_MAX;
 
-  struct Rules {
-    BasicWatermark& mark;
+  struct Policy {
+    using Order = detail::ByKey;
 
-    void deliver(Holder& holder, detail::Wakes /*wakes*/) const noexcept {
+    void wake(auto& queue, unsigned /*count*/) const noexcept {
       const std::uint64_t reached =
-          mark.value_.load(std::memory_order_relaxed) | mark.closed_.load(std::memory_order_relaxed);
-      while (const auto lowest = holder.tree().lowest(holder.table().slots)) {
-        if (holder.table().slot(*lowest).target > reached) return;
-        unlink(holder, *lowest);
-        holder.wake(*lowest);
+          mark->value_.load(std::memory_order_relaxed) | mark->closed_.load(std::memory_order_relaxed);
+      for (auto lowest = queue.first(); lowest && queue.token(*lowest) <= reached; lowest = queue.first()) {
+        queue.dequeue(*lowest);
       }
     }
 
-    static void unlink(Holder& holder, detail::SlotIndex index) noexcept {
-      holder.tree().remove(holder.table().slots, index);
-    }
-
-    void cool(Holder& holder) const noexcept {
-      const auto lowest = holder.tree().lowest(holder.table().slots);
-      mark.gate_.store(lowest ? gate_for(holder.table().slot(*lowest).target) : 0, std::memory_order_relaxed);
-    }
+    const BasicWatermark* mark;
   };
-
-  // A larger gate lets more through. A target of zero is reached already, but must not read as "none".
-  static std::uint64_t gate_for(std::uint64_t target) noexcept {
-    return target == 0 ? UINT64_MAX : 0 - target;
-  }
 
   [[nodiscard]] bool grows(std::uint64_t from, std::uint64_t to) const noexcept {
     return to > (from | closed_.load(std::memory_order_relaxed));
   }
 
   [[gnu::always_inline]] void publish(std::uint64_t position) noexcept {
-    Platform::light_fence();  // Partner: Table::heavy_fence(). Keeps the load behind the store of the value.
-    if (position > ~gate_.load(std::memory_order_relaxed)) [[unlikely]]
+    if (!gate_.skips(position)) [[unlikely]]
       notify();
   }
 
   [[gnu::noinline]] void notify() noexcept {
-    const Rules rules{*this};
-    queue_.notify(rules, {.all = true});
+    gate_.notify(queue_, Policy{this}, detail::kAll, [](std::uint64_t target) { return target; });
   }
 
-  void enqueue(Waiter& waiter, std::uint64_t target) noexcept {
-    const Rules rules{*this};
-    queue_.update(waiter.table(), rules, [&](Holder& holder) {
-      const bool lowers = gate_for(target) > gate_.load(std::memory_order_relaxed);
-      if (lowers) gate_.store(gate_for(target), std::memory_order_relaxed);
-      if (lowers || !holder.warm()) holder.warm_up();
-      holder.admit(waiter.index());
-      waiter.slot().target = target;
-      holder.tree().insert(waiter.table().slots, waiter.index());
-    });
-    waiter.queued_without_lock();
-  }
-
-  [[gnu::noinline]] bool block(std::uint64_t target, const Limits& limits) {
-    detail::block(at_least(target), limits);
-    return value() >= target;
-  }
-
-  bool block_until(const TimePoint auto& time, std::uint64_t target, const StopToken* stop) {
-    if (value() >= target) return true;
-    detail::wait_until<Platform>(time, [&](detail::Deadline deadline) {
-      const Limits limits{deadline, stop};
-      return block(target, limits) || closed() || limits.stopped();
-    });
+  [[gnu::noinline]] bool block(std::uint64_t target, const auto&... until) {
+    detail::block(at_least(target), detail::Until<Platform>(until...));
     return value() >= target;
   }
 
@@ -178,41 +142,34 @@ class BasicWatermark {
   // Waiters poll the two words above. A writer that never loads from their cache line never stalls for it.
   std::array<char, 56> apart_from_waiters_{};
   typename Platform::template Atomic<std::uint64_t> ceiling_{0};  // No less than the value.
-  typename Platform::template Atomic<std::uint64_t> gate_{0};
+  detail::FenceGate<Platform, std::uint64_t> gate_;
   Queue queue_;
   std::array<char, 24> apart_from_next_{};
 };
 
 template <class Platform>
-class BasicWatermark<Platform>::AtLeast final : public BasicWaitable<Platform> {
+class BasicWatermark<Platform>::AtLeast final : public detail::Awaited<Platform> {
  public:
-  [[nodiscard]] bool ready() override {
-    const std::uint64_t position = mark_->value();
-    if (position >= target_) return true;
-    wants_next_ = position + 1 == target_;
-    return mark_->closed();
-  }
+  [[nodiscard]] bool try_complete() override { return mark_->value() >= target_ || mark_->closed(); }
   [[nodiscard]] detail::WaitSubject subject() const noexcept override {
     return {WaitKind::watermark, mark_, target_};
   }
-  void arm(Waiter& waiter) override { mark_->enqueue(waiter, target_); }
-  void disarm(Waiter& waiter) noexcept override {
-    const Rules rules{*mark_};
-    Queue::leave(&mark_->queue_, waiter.table(), waiter.index(), rules);
-  }
-  // A waiter for a distant target costs the writer one wake in a long while, however fast that writes.
-  [[nodiscard]] bool outpaced() const noexcept override {
-    return wants_next_ && mark_->gate_.load(std::memory_order_relaxed) < gate_for(target_);
-  }
-  [[nodiscard]] std::uint64_t progress() noexcept override { return mark_->value(); }
 
  private:
   friend BasicWatermark;
   AtLeast(BasicWatermark& mark, std::uint64_t target) noexcept : mark_(&mark), target_(target) {}
 
+  void enqueue(Waiter& waiter) override {
+    mark_->queue_.enqueue(waiter.table(), waiter.index(), target_, Policy{mark_},
+                          [&] { mark_->gate_.admit(waiter, target_, /*needs_fence=*/true); });
+  }
+
+  void cancel(const Waiter& waiter, bool used_wake) noexcept override {
+    Queue::cancel(&mark_->queue_, waiter.table(), waiter.index(), Policy{mark_}, used_wake);
+  }
+
   BasicWatermark* mark_;
   std::uint64_t target_;
-  bool wants_next_ = false;
 };
 
 using Watermark = BasicWatermark<Platform>;

@@ -6,6 +6,8 @@
 #include <cstddef>
 #include <cstdint>
 #include <iterator>
+#include <ranges>
+#include <type_traits>
 #include <vector>
 
 namespace latchkey {
@@ -29,7 +31,28 @@ class Source {
   std::uint64_t serial_ = 0;
 };
 
+// What a source is added with: a number, or a value of any enum.
+class SourceTag {
+ public:
+  constexpr SourceTag(std::uint64_t number) noexcept : number_(number) {}
+  template <class Enum>
+    requires std::is_enum_v<Enum>
+  constexpr SourceTag(Enum value) noexcept : number_(static_cast<std::uint64_t>(value)) {}
+
+ private:
+  template <class Platform>
+  friend class BasicWaitSet;
+  std::uint64_t number_;
+};
+
 struct Event {
+  // The tag as the enum with which it was added.
+  template <class Enum>
+    requires std::is_enum_v<Enum>
+  [[nodiscard]] Enum tag_as() const noexcept {
+    return static_cast<Enum>(tag);
+  }
+
   std::uint64_t tag = 0;
   Io io = Io::none;  // None unless the source is a descriptor.
   Source source;
@@ -98,3 +121,7 @@ class Events {
 };
 
 }  // namespace latchkey
+
+// size() counts the events that a loop skips.
+template <>
+inline constexpr bool std::ranges::disable_sized_range<latchkey::Events> = true;

@@ -1,3 +1,4 @@
+// Io: what a descriptor is watched for, or is ready for. Test one with `has(event.io, Io::readable)`.
 #pragma once
 
 #include <latchkey/detail/os/supported.hpp>
@@ -6,7 +7,6 @@
 
 namespace latchkey {
 
-// What a descriptor is watched for, or is ready for. Test one with `has(event.io, Io::readable)`.
 enum class Io : std::uint8_t {
   none = 0,
   readable = 1,

@@ -15,33 +15,29 @@ namespace latchkey {
 namespace detail {
 
 template <class Platform>
-std::optional<std::size_t> wait_for_first(Deadline deadline,
-                                          std::span<BasicWaitable<Platform>* const> sources) {
+std::optional<std::size_t> wait_for_first(const Until<Platform>& until,
+                                          std::span<Awaited<Platform>* const> sources) {
   std::optional<std::size_t> first;
-  const auto found = [&] {
-    for (std::size_t i = 0; i < sources.size() && !first; ++i) {
-      if (sources[i]->ready()) first = i;
-    }
+  const auto look = [&](bool /*last*/ = false) {
+    const auto found = std::ranges::find_if(sources, &Awaited<Platform>::try_complete);
+    if (found != sources.end()) first = found - sources.begin();
     return first.has_value();
   };
-  const bool giving_up = expired<Platform>(deadline);
-  if (found() || giving_up) return first;
+  const bool giving_up = until.reached();
+  if (look() || giving_up) return first;
 
-  typename Platform::Patience patience(sources[0]->subject().object);
-  if (patience.linger(found, deadline, [sources] { return progress_of(sources); })) return first;
-  Watch<Platform> watch;
-  for (auto* source : sources) watch.enroll(*source);
-  sleep_until_found(watch, sources, deadline, /*has_descriptors=*/false, found, [](int, Io) {});
-  patience.after_sleep([&] { return first && sources[*first]->outpaced(); });
+  typename Platform::Spin spin(sources[0]->subject().object);
+  if (spin.spin_before_park(look, until.deadline())) return first;
+  Selector<Platform> selector;
+  for (std::size_t id = 0; id < sources.size(); ++id) selector.assign(id, sources[id]);
+  selector.wait(until, /*has_descriptors=*/false, look, [](int, Io) {});
   return first;
 }
 
-// Calls wait(span of the sources as Waitables).
-template <class Platform, class Wait, class... Sources>
-auto with_waitables(Wait wait, Sources&&... sources) {
-  return [&wait](auto&&... waitables) {
-    const std::array<BasicWaitable<Platform>*, sizeof...(Sources)> pointers{&waitables...};
-    return wait(std::span<BasicWaitable<Platform>* const>(pointers));
+template <class Platform, class... Sources>
+std::optional<std::size_t> wait_any_within(const Until<Platform>& until, Sources&&... sources) {
+  return [&until](auto&&... waitables) {
+    return wait_for_first<Platform>(until, std::array<Awaited<Platform>*, sizeof...(Sources)>{&waitables...});
   }(to_waitable<Platform>(std::forward<Sources>(sources))...);
 }
 
@@ -51,33 +47,29 @@ auto with_waitables(Wait wait, Sources&&... sources) {
 
 template <class P = Platform, WaitSource<P>... Sources>
   requires(sizeof...(Sources) > 0)
-std::optional<std::size_t> wait_any_for(const Duration auto& timeout, Sources&&... sources) {
-  const auto wait = [&](auto all) {
-    return detail::wait_for_first<P>(detail::deadline_after<P>(timeout), all);
-  };
-  return detail::with_waitables<P>(wait, std::forward<Sources>(sources)...);
+[[nodiscard]] std::optional<std::size_t> wait_any_for(const Duration auto& timeout, Sources&&... sources) {
+  return detail::wait_any_within<P>({timeout}, std::forward<Sources>(sources)...);
 }
 
 template <class P = Platform, WaitSource<P>... Sources>
   requires(sizeof...(Sources) > 0)
-std::optional<std::size_t> wait_any_until(const TimePoint auto& time, Sources&&... sources) {
-  const auto wait = [&](auto all) {
-    return detail::wait_until<P>(time,
-                                 [all](detail::Deadline at) { return detail::wait_for_first<P>(at, all); });
-  };
-  return detail::with_waitables<P>(wait, std::forward<Sources>(sources)...);
+[[nodiscard]] std::optional<std::size_t> wait_any_until(const TimePoint auto& time, Sources&&... sources) {
+  return detail::wait_any_within<P>({time}, std::forward<Sources>(sources)...);
 }
 
 template <class P = Platform, WaitSource<P>... Sources>
   requires(sizeof...(Sources) > 0)
 std::size_t wait_any(Sources&&... sources) {
-  const auto wait = [](auto all) { return *detail::wait_for_first<P>(detail::kNever, all); };
-  return detail::with_waitables<P>(wait, std::forward<Sources>(sources)...);
+  return *detail::wait_any_within<P>({}, std::forward<Sources>(sources)...);
 }
 
-// A common mistake. The compiler quotes the line.
+// Common mistakes. The compiler quotes the line.
 template <class P = Platform, class... Sources>
   requires(!(WaitSource<Sources, P> && ...))
 void wait_any(Sources&&...) = delete;  // Pass a Latch, a stop_token, cv.when(pred) or mark.at_least(n).
+template <class P = Platform>
+void wait_any_for(const TimePoint auto&, auto&&...) = delete;  // A time point goes with wait_any_until.
+template <class P = Platform>
+void wait_any_until(const Duration auto&, auto&&...) = delete;  // A duration goes with wait_any_for.
 
 }  // namespace latchkey

@@ -3,7 +3,7 @@
 //   latchkey::SpinLock lock;
 //   std::scoped_lock guard(lock);
 //
-// Taking it is one compare-and-swap and releasing it one store. A contender spins briefly and then naps, so
+// Taking it is one compare-and-swap and releasing it one store. A contender spins briefly and then sleeps, so
 // a holder that is not running costs the others little CPU. It is not fair and not recursive.
 //
 // The word:  0      free
@@ -11,7 +11,7 @@
 //            other  held through Region::lock by the member of that number
 #pragma once
 
-#include <latchkey/platform.hpp>
+#include <latchkey/detail/wait/until.hpp>
 
 // Lets Clang's -Wthread-safety follow the lock.
 #ifdef __clang__
@@ -34,7 +34,7 @@ class LATCHKEY_ANALYSIS(capability("mutex")) BasicSpinLock {
   BasicSpinLock& operator=(const BasicSpinLock&) = delete;
 
   void lock() noexcept LATCHKEY_ANALYSIS(acquire_capability(), no_thread_safety_analysis) {
-    if (!replace(kFree, kHeld)) contend_until(detail::kNever);
+    if (!replace(kFree, kHeld)) contend_until({});
   }
 
   [[nodiscard]] bool try_lock() noexcept LATCHKEY_ANALYSIS(try_acquire_capability(true)) {
@@ -43,13 +43,12 @@ class LATCHKEY_ANALYSIS(capability("mutex")) BasicSpinLock {
 
   [[nodiscard]] bool try_lock_for(const Duration auto& timeout)
       LATCHKEY_ANALYSIS(try_acquire_capability(true)) {
-    return replace(kFree, kHeld) || contend_until(detail::deadline_after<Platform>(timeout));
+    return replace(kFree, kHeld) || contend_until({timeout});
   }
 
   [[nodiscard]] bool try_lock_until(const TimePoint auto& time)
       LATCHKEY_ANALYSIS(try_acquire_capability(true)) {
-    return replace(kFree, kHeld) ||
-           detail::wait_until<Platform>(time, [this](detail::Deadline at) { return contend_until(at); });
+    return replace(kFree, kHeld) || contend_until({time});
   }
 
   void unlock() noexcept LATCHKEY_ANALYSIS(release_capability(), no_thread_safety_analysis) {
@@ -69,20 +68,20 @@ class LATCHKEY_ANALYSIS(capability("mutex")) BasicSpinLock {
                                            std::memory_order_relaxed);
   }
 
-  [[gnu::noinline]] bool contend_until(detail::Deadline deadline) noexcept {
-    return contend(kHeld, deadline, [](std::uint32_t) { return false; }) != Outcome::timed_out;
+  [[gnu::noinline]] bool contend_until(const detail::Until<Platform>& until) {
+    return contend(kHeld, until, [](std::uint32_t) { return false; }) != Outcome::timed_out;
   }
 
   template <class IsDead>
-  Outcome contend(std::uint32_t self, detail::Deadline deadline, IsDead is_dead) noexcept {
+  Outcome contend(std::uint32_t self, const detail::Until<Platform>& until, IsDead is_dead) {
     for (typename Platform::Backoff backoff;;) {
-      const detail::Nanos left = detail::time_left<Platform>(deadline);
+      const detail::Nanos left = detail::time_left<Platform>(until.deadline());
       if (left == 0) return Outcome::timed_out;
       backoff.pause(left);
       const std::uint32_t holder = holder_.load(std::memory_order_relaxed);
       if (holder == kFree) {
         if (replace(kFree, self)) return Outcome::taken;
-      } else if (holder != kHeld && backoff.napping() && is_dead(holder) && replace(holder, self)) {
+      } else if (holder != kHeld && backoff.sleeping() && is_dead(holder) && replace(holder, self)) {
         return Outcome::taken_over;
       }
     }
@@ -116,7 +115,7 @@ struct SpinLockAccess {
   static bool lock_as(BasicSpinLock<Platform>& lock, std::uint32_t member, IsDead is_dead) noexcept {
     using Lock = BasicSpinLock<Platform>;
     return !lock.replace(Lock::kFree, member) &&
-           lock.contend(member, kNever, is_dead) == Lock::Outcome::taken_over;
+           lock.contend(member, {}, is_dead) == Lock::Outcome::taken_over;
   }
 };
 

@@ -9,6 +9,7 @@
 #include <latchkey/proc_list.hpp>
 #include <latchkey/region.hpp>
 #include <latchkey/spin_lock.hpp>
+#include <latchkey/spinning.hpp>
 #include <latchkey/wait_any.hpp>
 #include <latchkey/wait_label.hpp>
 #include <latchkey/wait_set.hpp>

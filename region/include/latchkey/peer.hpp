@@ -9,7 +9,7 @@
 #pragma once
 
 #include <latchkey/detail/region/membership.hpp>
-#include <latchkey/waitable.hpp>
+#include <latchkey/detail/wait/wait_op.hpp>
 
 #include <algorithm>
 
@@ -102,33 +102,34 @@ class Peer {
   mutable CallCount calls_;
 };
 
-class Peer::Exited final : public Waitable {
+class Peer::Exited final : public detail::Awaited<Platform> {
  public:
   explicit Exited(Peer peer) noexcept : peer_(std::move(peer)) {}
 
-  [[nodiscard]] bool ready() override { return !peer_.seems_alive(); }
+  [[nodiscard]] bool try_complete() override { return !peer_.seems_alive(); }
   [[nodiscard]] detail::WaitSubject subject() const noexcept override {
     return {WaitKind::peer, nullptr, detail::bits_of(peer_.id_)};
   }
+  [[nodiscard]] bool is_polled() const noexcept override { return true; }
   [[nodiscard]] detail::Table<Platform>& table() const override {
     const bool is_member = peer_.membership_ && peer_.membership_->table().self != 0;
     return is_member ? peer_.membership_->table() : detail::Runtime<Platform>::own_table();
   }
 
   // Without a death FIFO only a second look can see the exit, and only a member's waits make one.
-  void arm(detail::Waiter<Platform>& waiter) override {
+  void enqueue(detail::Waiter<Platform>& waiter) override {
     if (has_fifo_ || waiter.table().shared() || !peer_.seems_alive()) return;
     detail::Error(ENOENT, "has been removed, so only its members can wait for a member's exit")
         .raise(peer_.membership_->folder().path());
   }
 
-  [[nodiscard]] std::size_t lifelines() const noexcept override { return peer_.membership_ ? 1 : 0; }
-  detail::Descriptor open_lifeline(std::size_t /*which*/) override {
+  [[nodiscard]] std::size_t death_fifos() const noexcept override { return peer_.membership_ ? 1 : 0; }
+  detail::Descriptor open_death_fifo(std::size_t /*which*/) override {
     detail::Descriptor fifo = peer_.membership_->member_table().open_death_fifo(peer_.id_);
     has_fifo_ = static_cast<bool>(fifo);
     return fifo;
   }
-  void hung_up(std::size_t /*which*/) noexcept override {
+  void on_hang_up(std::size_t /*which*/) noexcept override {
     peer_.membership_->member_table().mark_dead(peer_.id_);
   }
 
@@ -144,23 +145,24 @@ inline Peer::Exited Peer::exited() const { return Exited(*this); }
 //
 //   set.modify(source, region.membership_changed());
 //   for (const latchkey::Peer& peer : region.peers()) ...
-class MembershipChanged final : public Waitable {
+class MembershipChanged final : public detail::Awaited<Platform> {
  public:
-  [[nodiscard]] bool ready() override {
+  [[nodiscard]] bool try_complete() override {
     // peers() may have listed a member that was then killed before it could count its join.
     return membership_->joins() != joins_ ||
            membership_->member_table().listed_generations() > generations_ || membership_->has_left() ||
            std::ranges::any_of(others_, [](const Peer& peer) { return !peer.seems_alive(); });
   }
   [[nodiscard]] detail::WaitSubject subject() const noexcept override { return {WaitKind::membership}; }
+  [[nodiscard]] bool is_polled() const noexcept override { return true; }
   [[nodiscard]] detail::Table<Platform>& table() const override { return membership_->table(); }
-  void arm(detail::Waiter<Platform>& waiter) override { detail::Joins<Platform>::await(waiter); }
+  void enqueue(detail::Waiter<Platform>& waiter) override { detail::Joins<Platform>::await(waiter); }
 
-  [[nodiscard]] std::size_t lifelines() const noexcept override { return others_.size(); }
-  detail::Descriptor open_lifeline(std::size_t which) override {
+  [[nodiscard]] std::size_t death_fifos() const noexcept override { return others_.size(); }
+  detail::Descriptor open_death_fifo(std::size_t which) override {
     return membership_->member_table().open_death_fifo(others_[which].id());
   }
-  void hung_up(std::size_t which) noexcept override {
+  void on_hang_up(std::size_t which) noexcept override {
     membership_->member_table().mark_dead(others_[which].id());
   }
 

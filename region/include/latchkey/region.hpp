@@ -168,7 +168,7 @@ class Region {
   // One taken by its own lock() bears no name, and stays locked if its holder dies.
   RegionGuard lock(SpinLock& spin_lock) const {
     const detail::Table<Platform>& table = membership_->table();
-    if (table.id_of(&spin_lock) >= table.size)
+    if (table.offset_of(&spin_lock) >= table.size)
       detail::misuse("Region::lock: this SpinLock is not in this Region");
     return {spin_lock, table};
   }

@@ -10,10 +10,11 @@
 #include <latchkey/detail/os/descriptor.hpp>
 #include <latchkey/detail/os/errors.hpp>
 #include <latchkey/detail/os/sanitizer.hpp>
-#include <latchkey/detail/wait/adaptive_spin.hpp>
 
 #include <linux/futex.h>
 #include <linux/membarrier.h>
+#include <pthread.h>
+#include <sched.h>
 
 #include <atomic>
 #include <cstdint>
@@ -23,7 +24,12 @@ namespace latchkey {
 
 namespace detail {
 class Poller;
-}
+template <class T>
+class SegmentedArray;
+template <class Machine>
+class AdaptiveSpin;
+struct ThisThread;
+}  // namespace detail
 
 struct Platform {
   template <class T>
@@ -36,16 +42,24 @@ struct Platform {
   template <class Function>
   using StopCallback = std::stop_callback<Function>;
 
+  template <class T>
+  using Array = detail::SegmentedArray<T>;
   using Backoff = detail::Backoff;
-  using Patience = detail::Patience;
+  using Spin = detail::AdaptiveSpin<detail::ThisThread>;
   using Poller = detail::Poller;
 
-  // More notify_one calls than this, owed at once, become a notify_all.
-  static constexpr unsigned kMostOwed = 63;
-  // A queue goes cold after this many notifies with no new waiter.
-  static constexpr unsigned kIdleNotifies = 1000;
-  // A notify lists this many sleepers on its stack, and searches the table for the rest.
-  static constexpr unsigned kWakeBatch = 128;
+  // More notify_one calls than this, left with a lock's holder at once, become a notify_all.
+  static constexpr unsigned kMostPending = 63;
+  // An object drops its fence after so many notifies if it has had no waiter, and otherwise after so many
+  // with no new one.
+  static constexpr int kFirstIdleNotifies = 32;
+  static constexpr int kIdleNotifies = 1000;
+  // In the tree of a wait on many objects.
+  static constexpr unsigned kChildren = 64;
+  // A waker leaves so many threads, or more, to a relay.
+  static constexpr unsigned kSmallestCrowd = 4;
+  // A thread that relays unparks so many others before it hands the rest on.
+  static constexpr unsigned kRelayWakes = 2;
 
   static detail::Nanos now(clockid_t clock) noexcept { return detail::read_clock(clock); }
 
@@ -79,9 +93,26 @@ struct Platform {
     return ::syscall(SYS_membarrier, MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED, 0, 0) == 0;
   }
 
-  // Sleeps while `word` holds `expected`. May return early.
-  static void futex_wait(Atomic<std::uint32_t>& word, std::uint32_t expected, detail::Deadline deadline,
-                         bool shared) {
+  // Whether this thread has the default policy and is not niced. False if the system will not say.
+  static bool has_normal_priority() noexcept {
+    struct {  // The first version of the kernel's sched_attr, which glibc declares only since 2.41.
+      std::uint32_t size, policy;
+      std::uint64_t flags;
+      std::int32_t nice;
+      std::uint32_t priority;
+      std::uint64_t runtime, deadline, period;
+    } attributes{};
+    const detail::KeepErrno keep;
+    return ::syscall(SYS_sched_getattr, 0, &attributes, sizeof attributes, 0) == 0 &&
+           attributes.policy == SCHED_OTHER && attributes.nice == 0;
+  }
+
+  static void cancellation_point() { ::pthread_testcancel(); }
+
+  // Sleeps while `word` holds `expected`. May return early. If `cancellable`, pthread_cancel unwinds from
+  // within the system call, which only a function with nothing to destroy allows.
+  [[gnu::noinline]] static void futex_wait(Atomic<std::uint32_t>& word, std::uint32_t expected,
+                                           detail::Deadline deadline, bool shared, bool cancellable) {
     const int operation = FUTEX_WAIT_BITSET | (shared ? 0 : FUTEX_PRIVATE_FLAG) |
                           (deadline.clock == CLOCK_REALTIME ? FUTEX_CLOCK_REALTIME : 0);
     const timespec at = detail::to_timespec(deadline.at);
@@ -91,19 +122,23 @@ struct Platform {
 #else
     const timespec* timeout = deadline.never() ? nullptr : &at;
 #endif
-    if (::syscall(SYS_futex, &word, operation, expected, timeout, nullptr, FUTEX_BITSET_MATCH_ANY) == 0)
-      return;
-    if (errno != EAGAIN && errno != EINTR && errno != ETIMEDOUT) detail::refuse(errno, "futex wait");
+    int type = PTHREAD_CANCEL_DEFERRED;
+    if (cancellable) ::pthread_setcanceltype(PTHREAD_CANCEL_ASYNCHRONOUS, &type);
+    const long result =
+        ::syscall(SYS_futex, &word, operation, expected, timeout, nullptr, FUTEX_BITSET_MATCH_ANY);
+    if (cancellable) ::pthread_setcanceltype(type, nullptr);
+    if (result != 0 && errno != EAGAIN && errno != EINTR && errno != ETIMEDOUT)
+      detail::refuse(errno, "futex wait");
   }
 
-  // Returns false if the system refuses.
-  static bool futex_wake(Atomic<std::uint32_t>& word, bool shared) noexcept {
+  // Returns how many it woke, or -1 if the system refuses.
+  static long futex_wake(Atomic<std::uint32_t>& word, bool shared) noexcept {
     const detail::KeepErrno keep;
-    return ::syscall(SYS_futex, &word, FUTEX_WAKE | (shared ? 0 : FUTEX_PRIVATE_FLAG), 1) >= 0;
+    return ::syscall(SYS_futex, &word, FUTEX_WAKE | (shared ? 0 : FUTEX_PRIVATE_FLAG), 1);
   }
 
   // Makes an eventfd or a FIFO readable. Returns false if the system refuses.
-  static bool ring(int fd) noexcept {
+  static bool signal_fd(int fd) noexcept {
     const detail::KeepErrno keep;
     const std::uint64_t one = 1;
     return ::syscall(SYS_write, fd, &one, sizeof one) >= 0 || errno == EAGAIN;  // A full one is readable.

@@ -10,12 +10,11 @@
 // The caller does the locking.
 #pragma once
 
+#include <latchkey/detail/util/index_list.hpp>
 #include <latchkey/platform.hpp>
 
 #include <concepts>
-#include <cstdint>
 #include <iterator>
-#include <optional>
 
 namespace latchkey {
 
@@ -34,9 +33,7 @@ class BasicProcLink {
  private:
   friend BasicProcList<Platform>;
 
-  // Neighbours are stored as index + 1, so that zero means none.
-  typename Platform::template Plain<std::uint32_t> previous_{};
-  typename Platform::template Plain<std::uint32_t> next_{};
+  detail::Links<Platform> links_;
   typename Platform::template Plain<std::uint64_t> list_{};
   typename Platform::template Plain<std::uint32_t> lists_begun_{};
 };
@@ -53,9 +50,9 @@ class BasicProcList {
  public:
   using Index = std::uint32_t;
 
-  [[nodiscard]] bool empty() const noexcept { return head_ == 0; }
-  [[nodiscard]] std::optional<Index> front() const noexcept { return decode(head_); }
-  [[nodiscard]] std::optional<Index> back() const noexcept { return decode(tail_); }
+  [[nodiscard]] bool empty() const noexcept { return ends_.head == 0; }
+  [[nodiscard]] std::optional<Index> front() const noexcept { return detail::index_of(ends_.head); }
+  [[nodiscard]] std::optional<Index> back() const noexcept { return detail::index_of(ends_.tail); }
 
   [[nodiscard]] bool contains(const LinkArray<Platform> auto& links, Index index) const {
     return !empty() && index < std::size(links) && at(links, index).list_ == name_;
@@ -64,37 +61,30 @@ class BasicProcList {
   // The index after `index`, which must be on this list.
   [[nodiscard]] std::optional<Index> next(const LinkArray<Platform> auto& links, Index index) const {
     require_member(links, index);
-    return decode(at(links, index).next_);
+    return detail::index_of(at(links, index).links_.after);
   }
 
-  void push_front(LinkArray<Platform> auto&& links, Index index) { insert(links, index, 0, head_); }
-  void push_back(LinkArray<Platform> auto&& links, Index index) { insert(links, index, tail_, 0); }
+  void push_front(LinkArray<Platform> auto&& links, Index index) { insert(links, index, 0, ends_.head); }
+  void push_back(LinkArray<Platform> auto&& links, Index index) { insert(links, index, ends_.tail, 0); }
 
   std::optional<Index> pop_front(LinkArray<Platform> auto&& links) { return pop(links, front()); }
   std::optional<Index> pop_back(LinkArray<Platform> auto&& links) { return pop(links, back()); }
 
   void remove(LinkArray<Platform> auto&& links, Index index) {
     require_member(links, index);
-    Link& link = at(links, index);
-    const Index previous = link.previous_;
-    const Index next = link.next_;
-    (previous != 0 ? at(links, previous - 1).next_ : head_) = next;
-    (next != 0 ? at(links, next - 1).previous_ : tail_) = previous;
-    link.reset();
+    ends_.remove(links_in(links), index);
+    at(links, index).reset();
   }
 
   // Empties the list without reading a link, so it also serves when an update was cut off half-way.
   // Each former member needs reset() before it is pushed again.
-  void clear() noexcept {
-    head_ = 0;
-    tail_ = 0;
-  }
+  void clear() noexcept { ends_.clear(); }
 
  private:
   using Link = BasicProcLink<Platform>;
 
-  static std::optional<Index> decode(Index stored) noexcept {
-    return stored != 0 ? std::optional(stored - 1) : std::nullopt;
+  static auto links_in(auto& links) noexcept {
+    return [&links](Index index) -> auto& { return at(links, index).links_; };
   }
 
   template <class Links>
@@ -116,10 +106,7 @@ class BasicProcList {
       name_ = std::uint64_t{link.lists_begun_} << 32 | (index + 1);
     }
     link.list_ = name_;
-    link.previous_ = previous;
-    link.next_ = next;
-    (previous != 0 ? at(links, previous - 1).next_ : head_) = index + 1;
-    (next != 0 ? at(links, next - 1).previous_ : tail_) = index + 1;
+    ends_.insert(links_in(links), index, previous, next);
   }
 
   std::optional<Index> pop(auto& links, std::optional<Index> index) {
@@ -127,8 +114,7 @@ class BasicProcList {
     return index;
   }
 
-  typename Platform::template Plain<Index> head_{};
-  typename Platform::template Plain<Index> tail_{};
+  detail::IndexList<Platform> ends_;
   // Tells this list from the others in its array, with no address: the index that began it, and how many
   // lists that index has begun.
   typename Platform::template Plain<std::uint64_t> name_{};

@@ -8,7 +8,7 @@
 // Predicates run online. A thread that was offline before a wait, or is not registered, is left as it was.
 #pragma once
 
-#include <latchkey/wait_label.hpp>
+#include <latchkey/detail/runtime/runtime.hpp>
 
 #include <urcu/urcu-qsbr.h>
 
@@ -16,11 +16,7 @@ namespace latchkey {
 
 class OfflineWhileAsleep {
  public:
-  [[nodiscard]] OfflineWhileAsleep()
-      : scope_([](detail::ThreadContext& context) {
-          context.before_sleep = go_offline;
-          context.after_sleep = come_back;
-        }) {}
+  [[nodiscard]] OfflineWhileAsleep() : scope_(detail::this_process().park_hooks, {go_offline, come_back}) {}
 
  private:
   static bool& was_online() noexcept {
@@ -37,7 +33,7 @@ class OfflineWhileAsleep {
     if (was_online()) urcu_qsbr_thread_online();
   }
 
-  detail::ContextScope scope_;
+  detail::ScopeStack<detail::ParkHooks>::Scope scope_;
 };
 
 }  // namespace latchkey

@@ -3,34 +3,13 @@
 //   latchkey::WaitLabel label("replay of my commit");
 //   replayed.wait(lsn);
 //
-// Labels nest, and the innermost counts. Notifiers never see them.
+// Of a thread's labels, the newest counts. They may end in any order, as in coroutines. Notifiers never see
+// them.
 #pragma once
 
-#include <latchkey/detail/runtime/process.hpp>
+#include <latchkey/detail/runtime/runtime.hpp>
 
 namespace latchkey {
-namespace detail {
-
-// Changes this thread's context for the length of a scope.
-class ContextScope {
- public:
-  template <class Change>
-  explicit ContextScope(Change change) : outer_(Runtime<Platform>::context()) {
-    if (outer_ != nullptr) context_ = *outer_;
-    change(context_);
-    if (const int error = ::pthread_setspecific(key_, &context_)) refuse(error, "pthread_setspecific");
-  }
-  ContextScope(const ContextScope&) = delete;
-  ContextScope& operator=(const ContextScope&) = delete;
-  ~ContextScope() { ::pthread_setspecific(key_, outer_); }
-
- private:
-  pthread_key_t key_ = Process::get().context_key();
-  const ThreadContext* outer_;
-  ThreadContext context_;
-};
-
-}  // namespace detail
 
 class WaitLabel {
  public:
@@ -38,7 +17,7 @@ class WaitLabel {
 
   // Copies the text. More than kLongest bytes are cut, between UTF-8 characters.
   [[nodiscard]] explicit WaitLabel(std::string_view text)
-      : scope_([&](detail::ThreadContext& context) { context.label = keep(text); }) {}
+      : scope_(detail::this_process().labels, keep(text)) {}
 
  private:
   std::string_view keep(std::string_view text) noexcept {
@@ -48,7 +27,7 @@ class WaitLabel {
   }
 
   std::array<char, kLongest> text_;
-  detail::ContextScope scope_;
+  detail::ScopeStack<std::string_view>::Scope scope_;
 };
 
 }  // namespace latchkey

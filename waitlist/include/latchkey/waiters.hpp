@@ -6,8 +6,9 @@
 // rows are not all of the same one. A thread that is still spinning is not listed yet.
 #pragma once
 
-#include <latchkey/detail/runtime/process.hpp>
+#include <latchkey/detail/runtime/runtime.hpp>
 
+#include <array>
 #include <string>
 #include <vector>
 
@@ -47,9 +48,9 @@ void for_each_waiter(const Table<Platform>& table, std::uintptr_t origin, Visit 
     visit(owner,
           WaiterInfo{.thread = facts.thread,
                      .label = std::string(label.substr(0, facts.label_size)),
-                     .kind = facts.kind,
-                     .object = facts.object != 0 ? table.base + facts.object - origin : 0,
-                     .target = facts.target,
+                     .kind = facts.subject.kind,
+                     .object = facts.subject.offset != 0 ? table.base + facts.subject.offset - origin : 0,
+                     .target = facts.subject.target,
                      .asleep = std::chrono::nanoseconds(facts.since > 0 ? read_clock() - facts.since : 0)});
   }
 }
@@ -65,8 +66,8 @@ void for_each_waiter(const Table<Platform>& table, std::uintptr_t origin, Visit 
       if (owner == table.self) found.push_back(std::move(waiter));
     });
   };
-  collect(detail::Process::get().table());
-  detail::Process::get().regions().for_each(collect);
+  collect(detail::this_process().table);
+  detail::this_process().regions.for_each(collect);
   return found;
 }
 

@@ -1,3 +1,4 @@
+// Poller: an epoll instance, with timers. It reports each descriptor by its number.
 #pragma once
 
 #include <latchkey/io.hpp>
@@ -15,14 +16,13 @@
 
 namespace latchkey::detail {
 
-// An epoll instance. It reports each descriptor by its number.
 class Poller {
  public:
   enum class Role : std::uint8_t {
-    source,    // The user's: reported for as long as it is ready.
-    lifeline,  // Reported once, when it hangs up.
-    eventfd,   // The rest only end a wait, and are not reported.
-    fifo,
+    source,      // The user's: reported for as long as it is ready.
+    death_fifo,  // Reported once, when it hangs up.
+    eventfd,     // The rest only end a wait, and are not reported.
+    wake_fifo,
     alarm,
   };
 
@@ -65,20 +65,20 @@ class Poller {
       alarm.timer = std::move(timer);
     }
     // To a timerfd, zero means never.
-    const itimerspec when{{}, to_timespec(deadline.never() ? 0 : deadline.at > 0 ? deadline.at : 1)};
+    const itimerspec when{{}, to_timespec(deadline.never() ? 0 : std::max<Nanos>(deadline.at, 1))};
     checked(::timerfd_settime(alarm.timer.get(), TFD_TIMER_ABSTIME, &when, nullptr), "timerfd_settime");
     alarm.set = !deadline.never();
   }
 
-  // Calls report(fd, role, io) for every source and lifeline that is ready. May return early.
+  // Calls report(fd, role, io) for every source and death FIFO that is ready. May return early.
   template <class Report>
   void wait(Deadline deadline, Report report) {
     const std::size_t count = collect(deadline);
     for (std::size_t i = 0; i < count; ++i) {
       const auto fd = static_cast<int>(ready_[i].data.u64 & UINT32_MAX);
       const auto role = static_cast<Role>(ready_[i].data.u64 >> 32);
-      if (role == Role::fifo) drain(fd);
-      if (role == Role::source || role == Role::lifeline) report(fd, role, to_io(ready_[i].events));
+      if (role == Role::wake_fifo) drain(fd);
+      if (role == Role::source || role == Role::death_fifo) report(fd, role, to_io(ready_[i].events));
     }
   }
 
@@ -93,7 +93,8 @@ class Poller {
 
   bool control(int operation, int fd, Role role, Io io) noexcept {
     epoll_event event{};
-    event.events = EPOLLRDHUP | (has(io, Io::readable) ? EPOLLIN : 0U) |
+    // A peer that has only shut down its sending side still reads, so it means nothing to a writer.
+    event.events = (io != Io::writable ? EPOLLRDHUP : 0U) | (has(io, Io::readable) ? EPOLLIN : 0U) |
                    (has(io, Io::writable) ? EPOLLOUT : 0U) | (role == Role::source ? 0U : EPOLLET);
     event.data.u64 = std::uint64_t{static_cast<std::uint8_t>(role)} << 32 | static_cast<std::uint32_t>(fd);
     return ::epoll_ctl(epoll_.get(), operation, fd, &event) == 0;
@@ -117,7 +118,7 @@ class Poller {
     }
     // epoll counts whole milliseconds. The caller comes back for the rest, which ppoll can time.
     if (const Nanos whole = left / kMillisecond; whole > 0) {
-      return collect_for(whole < INT_MAX ? static_cast<int>(whole) : INT_MAX);
+      return collect_for(static_cast<int>(std::min<Nanos>(whole, INT_MAX)));
     }
     pollfd self{epoll_.get(), POLLIN, 0};
     const timespec timeout = to_timespec(left);

@@ -57,7 +57,7 @@ class MemberTable {
 
   // Ends a membership. The slot stays taken until its file lock is released.
   void leave(MemberHandle& handle) const noexcept {
-    mark_dead(handle.id);
+    if (MemberSlot* row = slot(handle.id)) row->vacate(handle.id);
     handle.death_fifo = {};
     if (handle.id != PeerId{}) folder_.remove_fifo(death_fifo_of(handle.id));
   }
@@ -108,7 +108,10 @@ class MemberTable {
 
   // It wakes nobody: whoever waits for a death watches the death FIFO.
   void mark_dead(PeerId id) const noexcept {
-    if (MemberSlot* row = slot(id)) row->vacate(id);
+    MemberSlot* row = slot(id);
+    if (row == nullptr) return;
+    if (row->occupant() == id) mapping_.control().table.missed_wakes.fetch_add(1, std::memory_order_relaxed);
+    row->vacate(id);
   }
 
   struct Listing {

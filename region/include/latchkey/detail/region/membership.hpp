@@ -1,10 +1,10 @@
-// Membership: one process's handle on one Region. The Region object, its Peers and its doorbells share it,
+// Membership: one process's handle on one Region. The Region object, its Peers and wait sets share it,
 // so the file stays mapped for as long as any of them needs it.
 #pragma once
 
-#include <latchkey/detail/queue/waiter.hpp>
-#include <latchkey/detail/region/doorbells.hpp>
 #include <latchkey/detail/region/member_table.hpp>
+#include <latchkey/detail/region/wake_fifos.hpp>
+#include <latchkey/detail/runtime/runtime.hpp>
 
 namespace latchkey::detail {
 
@@ -19,11 +19,11 @@ class Membership final : public Members, public std::enable_shared_from_this<Mem
         member_table_(mapping_, *folder_, std::move(file)) {
     mapping_.describe(table_);
     table_.members = this;
-    Process::get().regions().add(table_);
+    this_process().regions.add(table_);
   }
   Membership(const Membership&) = delete;
   Membership& operator=(const Membership&) = delete;
-  ~Membership() { Process::existing()->regions().remove(table_); }
+  ~Membership() { this_process().regions.remove(table_); }
 
   // The list of the module that opened the Region, which may not be the module that closes it.
   [[nodiscard]] OpenRegions& list() const noexcept { return list_; }
@@ -71,11 +71,14 @@ class Membership final : public Members, public std::enable_shared_from_this<Mem
     keep_flag_raised();
   }
 
-  std::unique_ptr<Doorbell> borrow_doorbell() override {
-    return doorbells_.borrow(table_, shared_from_this());
+  void detect_deaths() noexcept override {
+    for (const MemberSlot& slot : mapping_.member_slots())
+      std::ignore = member_table_.seems_alive(slot.occupant());
   }
 
-  void ring(std::uint32_t doorbell) noexcept override { doorbells_.ring(doorbell); }
+  std::shared_ptr<const void> keep_mapped() override { return shared_from_this(); }
+  std::unique_ptr<WakeFd> borrow_wake_fd() override { return wake_fifos_.borrow(table_); }
+  void signal_wake_fd(std::uint32_t number) noexcept override { wake_fifos_.signal(number); }
 
  private:
   // PeerId{} if the member is known to be gone.
@@ -94,7 +97,7 @@ class Membership final : public Members, public std::enable_shared_from_this<Mem
   std::shared_ptr<RegionFolder> folder_;
   RegionMapping mapping_;
   MemberTable member_table_;
-  Doorbells doorbells_{mapping_, *folder_};
+  WakeFifos wake_fifos_{mapping_, *folder_};
   Table<Platform> table_;
   MemberHandle handle_;
   MemberSlot* own_slot_ = nullptr;  // Null if it is no member, or robust mutexes do not work.

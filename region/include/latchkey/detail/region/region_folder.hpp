@@ -13,7 +13,7 @@ namespace latchkey::detail {
 // A FIFO's name. Making one is safe in a signal handler.
 class FifoName {
  public:
-  enum class Kind : char { doorbell = 'b', death_fifo = 'm' };
+  enum class Kind : char { wake_fifo = 'b', death_fifo = 'm' };
 
   FifoName(std::uint64_t instance, Kind kind, std::uint64_t number) noexcept {
     char* end = std::to_chars(text_.data(), text_.data() + 16, instance, 16).ptr;

@@ -15,7 +15,7 @@ namespace latchkey::detail {
 
 inline constexpr std::array<char, 8> kRegionMagic{'l', 'a', 't', 'c', 'h', 'k', 'e', 'y'};
 inline constexpr std::uint32_t kRegionFormat = 2;
-inline constexpr std::size_t kMostWaiters = std::size_t{1} << kSlotIndexBits;
+inline constexpr std::size_t kMostWaiters = std::size_t{1} << 18;
 
 // What a program expects of the user's data.
 struct DataType {
@@ -79,9 +79,9 @@ struct RegionControl {
 struct RegionOffsets {
   explicit RegionOffsets(const RegionHeader& header) noexcept
       : members(after(control, sizeof(RegionControl))),
-        doorbells(after(members, header.members * sizeof(MemberSlot))),
-        slots(after(doorbells, header.waiters * sizeof(MemberId))),
-        notes(after(slots, header.waiters * sizeof(Slot<Platform>))),
+        borrowers(after(members, header.members * sizeof(MemberSlot))),
+        wait_slots(after(borrowers, header.waiters * sizeof(MemberId))),
+        notes(after(wait_slots, header.waiters * sizeof(Slot<Platform>))),
         data(after(notes, header.waiters * sizeof(WaitNote<Platform>), kPage)),
         extra(after(data, header.data.size, kLargestPage)),
         end(after(extra, header.extra_size, kPage)) {}
@@ -94,13 +94,14 @@ struct RegionOffsets {
   }
 
   std::size_t control = after(0, sizeof(RegionHeader));
-  std::size_t members, doorbells, slots, notes, data, extra, end;
+  std::size_t members, borrowers, wait_slots, notes, data, extra, end;
 };
 
 // A change to any of these needs a new kRegionFormat.
 static_assert(kRegionFormat == 2 && sizeof(RegionHeader) == 128 && sizeof(RegionControl) == 128 &&
-              sizeof(MemberSlot) == 128 && sizeof(Slot<Platform>) == 64 && sizeof(WaitNote<Platform>) == 128);
-static_assert(Joins<Platform>::kId == RegionOffsets::after(0, sizeof(RegionHeader)));
+              sizeof(MemberSlot) == 128 && sizeof(Slot<Platform>) == 64 &&
+              sizeof(WaitNote<Platform>) == 128 && sizeof(WaitQueue<Platform>) == 24);
+static_assert(Joins<Platform>::kKey >> kStateFlagBits == RegionOffsets::after(0, sizeof(RegionHeader)));
 
 // Reads the header without mapping the file, and checks it and the file's size.
 inline Result<RegionHeader> read_header(const OpenFile& file) noexcept {
@@ -153,15 +154,16 @@ class RegionMapping {
     return array<std::byte>(at_.extra, header_.extra_size);
   }
 
-  // Who has borrowed each.
-  [[nodiscard]] std::span<std::atomic<MemberId>> doorbells() const noexcept {
-    return array<std::atomic<MemberId>>(at_.doorbells, header_.waiters);
+  // Who has borrowed each WakeFd.
+  [[nodiscard]] std::span<std::atomic<MemberId>> borrowers() const noexcept {
+    return array<std::atomic<MemberId>>(at_.borrowers, header_.waiters);
   }
 
   void describe(Table<Platform>& table) const noexcept {
     table.header = &control().table;
-    table.slots = array<Slot<Platform>>(at_.slots, header_.waiters);
-    table.notes = array<WaitNote<Platform>>(at_.notes, header_.waiters);
+    table.slot_array.attach(array<Slot<Platform>>(at_.wait_slots, header_.waiters));
+    table.notes.attach(array<WaitNote<Platform>>(at_.notes, header_.waiters));
+    table.capacity = static_cast<SlotIndex>(header_.waiters);
     table.base = reinterpret_cast<std::uintptr_t>(base_);
     table.size = at_.end;
   }
@@ -173,12 +175,14 @@ class RegionMapping {
       if (id != PeerId{} && member_index(id) != number) return false;
     }
     const auto in_range = [this](const Slot<Platform>& slot) {
-      const std::uint64_t place = slot.place.load(std::memory_order_relaxed) & ~kVisiting;
-      const ObjectId object = place & ~kPlaceFlags;
-      return slot.sleeper.load(std::memory_order_relaxed) < header_.waiters &&
-             (place == 0 || place == Joins<Platform>::kId || (object >= at_.data && object < at_.end));
+      const WaitKey key = key_in(slot.state.load(std::memory_order_relaxed));
+      const std::size_t offset = key >> kStateFlagBits;
+      return slot.parent.load(std::memory_order_relaxed) / kMostChildren <= header_.waiters &&
+             slot.park_word.load(std::memory_order_relaxed) >> kParkFlagBits <= header_.waiters &&
+             slot.next_watcher.load(std::memory_order_relaxed) <= header_.waiters &&
+             (key == 0 || key == Joins<Platform>::kKey || (offset >= at_.data && offset < at_.end));
     };
-    return std::ranges::all_of(array<Slot<Platform>>(at_.slots, header_.waiters), in_range) &&
+    return std::ranges::all_of(array<Slot<Platform>>(at_.wait_slots, header_.waiters), in_range) &&
            control().table.extent.load(std::memory_order_relaxed) <= header_.waiters;
   }
 

@@ -1,3 +1,4 @@
+// Spinning, and pacing the attempts to take a lock whose holder wakes nobody.
 #pragma once
 
 #include <latchkey/detail/os/deadline.hpp>
@@ -14,36 +15,31 @@ inline void relax() noexcept {
 #endif
 }
 
-// May return early.
-inline void sleep_briefly(Nanos time) noexcept {
-  const KeepErrno keep;
-  const timespec length = to_timespec(time);
-  ::syscall(SYS_nanosleep, &length, nullptr);
-}
-
-// Paces the attempts to take a lock whose holder wakes nobody: longer and longer spins, then longer and
-// longer naps. It never yields, since a busy neighbour would then keep the core for a whole time slice.
+// Longer and longer spins, then longer and longer sleeps. It never yields, since a busy neighbour would then
+// keep the core for a whole time slice.
 class Backoff {
  public:
   void pause(Nanos at_most = kForever) noexcept {
-    if (!napping()) {
+    if (!sleeping()) {
       for (unsigned i = 0; i < spins_; ++i) relax();
       spins_ *= 2;
       return;
     }
-    sleep_briefly(nap_ < at_most ? nap_ : at_most);
-    if (nap_ < kLongestNap) nap_ += nap_ / 2;
+    const KeepErrno keep;
+    const timespec length = to_timespec(std::min(sleep_, at_most));
+    ::syscall(SYS_nanosleep, &length, nullptr);
+    if (sleep_ < kLongestSleep) sleep_ += sleep_ / 2;
   }
 
   // Whether the holder has taken so long that it is probably not running.
-  [[nodiscard]] bool napping() const noexcept { return spins_ > kLongestSpin; }
+  [[nodiscard]] bool sleeping() const noexcept { return spins_ > kLongestSpin; }
 
  private:
   static constexpr unsigned kLongestSpin = 256;
-  static constexpr Nanos kLongestNap = 2 * kMillisecond;
+  static constexpr Nanos kLongestSleep = 2 * kMillisecond;
 
   unsigned spins_ = 4;
-  Nanos nap_ = 50 * kMicrosecond;
+  Nanos sleep_ = 50 * kMicrosecond;
 };
 
 }  // namespace latchkey::detail

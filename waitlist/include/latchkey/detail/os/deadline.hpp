@@ -3,9 +3,9 @@
 
 #include <latchkey/time.hpp>
 
+#include <algorithm>
 #include <cstdint>
 #include <ctime>
-#include <type_traits>
 
 namespace latchkey::detail {
 
@@ -76,27 +76,7 @@ Deadline sooner(Deadline deadline, Nanos interval) noexcept {
   if (interval == kForever) return deadline;
   const Nanos left = time_left<Platform>(deadline);
   if (left <= interval && deadline.clock == CLOCK_MONOTONIC) return deadline;
-  return deadline_in<Platform>(left < interval ? left : interval);
-}
-
-// Calls wait(Deadline) and returns its result, which is false after a timeout.
-template <class Platform, TimePoint T, class Wait>
-auto wait_until(const T& time, Wait wait) {
-  const auto point = TimeTraits<T>::to_chrono(time);
-  using Clock = typename decltype(point)::clock;
-  const WideNanos at = point.time_since_epoch();
-  if constexpr (std::is_same_v<Clock, std::chrono::steady_clock>) {
-    return wait(Deadline{saturate(at), CLOCK_MONOTONIC});
-  } else if constexpr (std::is_same_v<Clock, std::chrono::system_clock>) {
-    return wait(Deadline{saturate(at), CLOCK_REALTIME});
-  } else {
-    // The kernel does not know this clock, which may run slower than its own.
-    const auto left = [at] { return saturate(at - WideNanos(Clock::now().time_since_epoch())); };
-    for (;;) {
-      auto result = wait(deadline_in<Platform>(left()));
-      if (result || left() == 0) return result;
-    }
-  }
+  return deadline_in<Platform>(std::min(left, interval));
 }
 
 }  // namespace latchkey::detail

@@ -4,20 +4,21 @@
 
 #include <latchkey/detail/queue/slot.hpp>
 #include <latchkey/detail/queue/wait_note.hpp>
+#include <latchkey/detail/util/segmented_array.hpp>
 
+#include <algorithm>
 #include <memory>
-#include <span>
 
 namespace latchkey::detail {
 
-// A descriptor that wakers make readable for a thread that sleeps in epoll. It is lent, not made anew, so a
+// A descriptor that wakers make readable for a thread that is parked in epoll. It is lent from a pool, so a
 // late waker never writes to a descriptor that has since come to mean something else.
-class Doorbell {
+class WakeFd {
  public:
-  Doorbell(std::uint32_t number, int fd) noexcept : number_(number), fd_(fd) {}
-  Doorbell(const Doorbell&) = delete;
-  Doorbell& operator=(const Doorbell&) = delete;
-  virtual ~Doorbell() = default;  // Gives it back.
+  WakeFd(std::uint32_t number, int fd) noexcept : number_(number), fd_(fd) {}
+  WakeFd(const WakeFd&) = delete;
+  WakeFd& operator=(const WakeFd&) = delete;
+  virtual ~WakeFd() = default;  // Gives it back.
 
   [[nodiscard]] std::uint32_t number() const noexcept { return number_; }
   [[nodiscard]] int fd() const noexcept { return fd_; }
@@ -34,10 +35,14 @@ class Members {
   virtual bool seems_alive(MemberId member) noexcept = 0;
   // Asks the kernel. Safe in a signal handler.
   virtual bool is_alive(MemberId member) noexcept = 0;
+  // Looks at every member, so that each death is counted in TableHeader::missed_wakes.
+  virtual void detect_deaths() noexcept = 0;
   // Called before each wait. Throws if this process is not a member, as after a fork into a full Region.
   virtual void require_membership() = 0;
-  virtual std::unique_ptr<Doorbell> borrow_doorbell() = 0;
-  virtual void ring(std::uint32_t doorbell) noexcept = 0;
+  // The table stays mapped while the result is held.
+  virtual std::shared_ptr<const void> keep_mapped() = 0;
+  virtual std::unique_ptr<WakeFd> borrow_wake_fd() = 0;
+  virtual void signal_wake_fd(std::uint32_t number) noexcept = 0;
 
  protected:
   ~Members() = default;
@@ -45,130 +50,136 @@ class Members {
 
 template <class Platform>
 struct alignas(64) TableHeader {
-  // No slot from here on has ever been used, which keeps scans short and spare memory untouched.
+  // No slot from here on has ever been used.
   typename Platform::template Atomic<SlotIndex> extent{0};
   // Where the last search for a free slot ended.
   typename Platform::template Atomic<SlotIndex> cursor{0};
-  // When a queue last warmed without a heavy fence.
+  // When a waiter last needed a heavy fence and could not have one.
   typename Platform::template Atomic<Nanos> unfenced_at{0};
   // In a Region, counts the attempts to take a slot.
   typename Platform::template Atomic<std::uint32_t> claims{0};
+  // In a Region, counts what may have cost a waiter its wake: a death, or a notify by a process that is no
+  // member.
+  typename Platform::template Atomic<std::uint32_t> missed_wakes{0};
 };
+
+// The second half of the seam: how a platform finds tables and per-thread state. See runtime.hpp.
+template <class Platform>
+struct Runtime;
 
 // An object's word names the table of its waiters by a tag. Regions have this one; processes have even ones.
 inline constexpr unsigned kRegionTag = 1;
-inline constexpr unsigned kTagBits = 14;
+inline constexpr unsigned kTagBits = 12;
 
 template <class Platform>
 struct Table {
   TableHeader<Platform>* header = nullptr;
-  std::span<Slot<Platform>> slots;
-  std::span<WaitNote<Platform>> notes;
+  typename Platform::template Array<Slot<Platform>> slot_array{};
+  typename Platform::template Array<WaitNote<Platform>> notes{};
+  SlotIndex capacity = 0;
   std::uintptr_t base = 0;  // Objects are named by their distance from here.
   std::size_t size = SIZE_MAX;
   unsigned tag = kRegionTag;
-  MemberId self = 0;           // Changes only in the child of a fork.
+  MemberId self = 0;           // Changes only in the child of a fork, and on leaving a Region.
   Members* members = nullptr;  // Null in a process's own table.
+  bool keeps_notes = true;
+  // How often a waiter takes a second look, where a wake can go missing.
+  Nanos look_interval = kSecond;
   // No heavy fence is sound between processes, and a sandbox may refuse the one within a process.
   typename Platform::template Atomic<bool> can_fence{false};
 
   [[nodiscard]] bool shared() const noexcept { return members != nullptr; }
 
-  [[nodiscard]] ObjectId id_of(const void* object) const noexcept {
+  [[nodiscard]] std::uintptr_t offset_of(const void* object) const noexcept {
     return reinterpret_cast<std::uintptr_t>(object) - base;
+  }
+  [[nodiscard]] WaitKey key_of(const void* object) const noexcept {
+    return offset_of(object) << kStateFlagBits;
   }
 
   [[nodiscard]] Slot<Platform>& slot(SlotIndex index) const noexcept {
-    if (index >= slots.size()) die("a table of waiters is damaged");
-    return slots[index];
+    if (index >= capacity) die("a table of waiters is damaged");
+    return slot_array[index];
   }
 
   [[nodiscard]] SlotIndex extent() const noexcept {
-    const SlotIndex used = header->extent.load(std::memory_order_relaxed);
-    return used < slots.size() ? used : static_cast<SlotIndex>(slots.size());
+    return std::min(header->extent.load(std::memory_order_acquire), capacity);
+  }
+
+  // Calls visit(parent, number of the child) on the way from a slot to the one on which its thread parks,
+  // and returns that one. The slots may be changing owners, so the way is bounded.
+  SlotIndex climb(SlotIndex index, auto visit) const noexcept {
+    for (unsigned depth = 0; depth < kDeepestTree; ++depth) {
+      const std::uint32_t parent = slot(index).parent.load(std::memory_order_acquire);
+      if (parent == 0) break;
+      index = parent / kMostChildren - 1;
+      visit(slot(index), parent % kMostChildren);
+    }
+    return index;
+  }
+  [[nodiscard]] SlotIndex root_of(SlotIndex index) const noexcept {
+    return climb(index, [](Slot<Platform>&, unsigned) {});
+  }
+
+  [[nodiscard]] std::uint64_t this_thread() const noexcept {
+    return std::uint64_t{self} << 32 | static_cast<std::uint32_t>(Runtime<Platform>::thread_id());
+  }
+
+  // The living thread that is waiting through this slot at the moment, or zero.
+  [[nodiscard]] std::uint64_t waiting_thread(SlotIndex index) const noexcept {
+    const std::uint64_t thread = slot(root_of(index)).thread.load(std::memory_order_relaxed);
+    const MemberId owner = slot(index).owner.load(std::memory_order_relaxed);
+    return thread >> 32 == owner && is_alive(owner) ? thread : 0;
   }
 
   [[nodiscard]] bool seems_alive(MemberId member) const noexcept {
-    return member == self || (shared() && members->seems_alive(member));
+    return member == self || (shared() && member != 0 && members->seems_alive(member));
   }
 
   [[nodiscard]] bool is_alive(MemberId member) const noexcept {
-    return member == self || (shared() && members->is_alive(member));
+    return member == self || (shared() && member != 0 && members->is_alive(member));
   }
 
   // Checks the marks that waiters left in an object's word. Returns whether the object is a copy, made by
   // fork, whose waiters stayed behind in the parent.
   bool is_forked_copy(const void* object, unsigned word_tag, MemberId word_member) const noexcept {
     if (word_tag == tag && (shared() || word_member == self)) return false;
-    if (word_tag == tag && !Platform::is_shared_memory(object)) return true;
-    die("this object's waiters are in another process or another copy of the library. "
-        "To share an object between processes, put it in a Region");
-  }
-
-  // Pays for the notifiers that found a queue cold and so used no fence. Where it cannot, waiters learn
-  // from unfenced_at that they must look again.
-  void heavy_fence() noexcept {
-    if (can_fence.load(std::memory_order_relaxed)) {
-      if (Platform::heavy_fence()) return;  // Partner: the light fences of WaitQueue and Watermark.
-      can_fence.store(false, std::memory_order_relaxed);
+    if (!shared() && Platform::is_shared_memory(object)) {
+      die("this object's waiters are in another process. To share an object between processes, put it in a "
+          "Region");
     }
-    header->unfenced_at.store(Platform::now(CLOCK_MONOTONIC), std::memory_order_relaxed);
+    if (word_tag == tag) return true;
+    die("this object has been destroyed or overwritten, or its waiters use another version of the library");
   }
 
   // Since Linux 6.16 a process's private futexes may share as few as 16 hash buckets, and a wake walks a
   // whole bucket. So only the first slots use them, and a crowd goes to the system's far larger table.
-  [[nodiscard]] bool has_shared_futex(SlotIndex sleeper) const noexcept { return shared() || sleeper >= 256; }
-
-  // The first half of a wake. Returns what rouse() needs for the second.
-  [[nodiscard]] std::uint32_t mark_woken(SlotIndex sleeper) const noexcept {
-    return slot(sleeper).sleep.exchange(kWoken, std::memory_order_acq_rel);
-  }
-
-  // A Region's sleepers look again every second, which makes good a wake that the system refuses.
-  void rouse(SlotIndex sleeper, std::uint32_t sleep) const noexcept {
-    if (sleep == kInFutex) {
-      if (!Platform::futex_wake(slot(sleeper).sleep, has_shared_futex(sleeper)) && !shared())
-        die("futex wake was refused");
-    } else if (sleep >= kInEpoll && shared()) {
-      members->ring(sleep - kInEpoll);
-    } else if (sleep >= kInEpoll && !Platform::ring(static_cast<int>(sleep - kInEpoll))) {
-      die("cannot write to an eventfd of the library: has the program closed it?");
-    }
-  }
-
-  void wake(SlotIndex sleeper) const noexcept { rouse(sleeper, mark_woken(sleeper)); }
-
-  // Searches the table for the waiters of an object that has no queue.
-  void wake_those_at(ObjectId object) const noexcept {
-    for (const Slot<Platform>& candidate : slots.first(extent())) {
-      if (candidate.place.load(std::memory_order_relaxed) != object) continue;
-      wake(candidate.sleeper.load(std::memory_order_relaxed));
-    }
-  }
+  [[nodiscard]] bool has_shared_futex(SlotIndex index) const noexcept { return shared() || index >= 256; }
 
   struct Noted {
     MemberId owner;
     WaitFacts facts;
   };
 
-  // What a slot's owner has written down. It only reads.
+  // What a slot's owner has written down, if it is waiting. It only reads.
   [[nodiscard]] std::optional<Noted> noted_at(SlotIndex index) const noexcept {
-    const MemberId owner = slots[index].owner.load(std::memory_order_acquire);
-    const std::optional<WaitFacts> facts = owner != 0 ? notes[index].read() : std::nullopt;
-    if (!facts || slots[index].owner.load(std::memory_order_relaxed) != owner) return std::nullopt;
+    const MemberId owner = slot(index).owner.load(std::memory_order_acquire);
+    std::optional<WaitFacts> facts = owner != 0 ? notes[index].read() : std::nullopt;
+    if (!facts || facts->subject.kind == kNoSubject) return std::nullopt;
+    if (const SlotIndex root = root_of(index); root != index) {
+      const NotedSubject subject = facts->subject;
+      facts = notes[root].read();
+      if (facts) facts->subject = subject;
+    }
+    if (!facts || slot(index).owner.load(std::memory_order_relaxed) != owner) return std::nullopt;
     return Noted{owner, *facts};
   }
 };
 
-// What the waits of one thread have in common, for as long as a scope says so.
-struct ThreadContext {
-  std::string_view label;
-  void (*before_sleep)() = nullptr;
-  void (*after_sleep)() = nullptr;
+// What a thread does just before and just after it is parked.
+struct ParkHooks {
+  void (*before)() noexcept;
+  void (*after)() noexcept;
 };
-
-// The second half of the seam: how a platform finds tables and per-thread state. See process.hpp.
-template <class Platform>
-struct Runtime;
 
 }  // namespace latchkey::detail

@@ -1,12 +1,12 @@
 // What a waiter writes down for waiters() and inspect(). No waker reads it.
 #pragma once
 
-#include <latchkey/detail/queue/slot.hpp>
+#include <latchkey/platform.hpp>
 
 #include <array>
 #include <bit>
 #include <cstddef>
-#include <string_view>
+#include <optional>
 
 namespace latchkey {
 
@@ -25,20 +25,27 @@ namespace detail {
 
 inline constexpr std::size_t kLongestLabel = 96;
 
+// For a slot that serves only to park on.
+inline constexpr auto kNoSubject = static_cast<WaitKind>(UINT8_MAX);
+
 struct WaitSubject {
   WaitKind kind;
   const void* object = nullptr;
   std::uint64_t target = 0;
 };
 
+struct NotedSubject {
+  std::uint64_t offset : 56 = 0;  // Of the object in its table.
+  WaitKind kind : 8 {};
+  std::uint64_t target = 0;
+};
+
+// In a wait on many objects, all but the subject counts only in the slot on which the thread parks.
 struct WaitFacts {
   Nanos since = 0;
-  ObjectId object = 0;
-  std::uint64_t target = 0;
+  NotedSubject subject{};
   std::int32_t thread = 0;
-  WaitKind kind{};
-  std::uint8_t label_size = 0;
-  std::uint16_t unused = 0;
+  std::uint32_t label_size = 0;
   std::array<char, kLongestLabel> label{};
 };
 

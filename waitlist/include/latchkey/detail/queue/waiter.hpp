@@ -1,143 +1,97 @@
+// Waiter: owns one slot. Sources queue it, or have it watch an object that has no queue.
 #pragma once
 
 #include <latchkey/detail/queue/claim.hpp>
-#include <latchkey/detail/runtime/process.hpp>
-#include <latchkey/detail/util/on_exit.hpp>
+
+#include <utility>
 
 namespace latchkey::detail {
 
-// Runs sleep() between the thread's hooks, if it has any.
-template <class Platform, class Sleep>
-void with_sleep_hooks(Sleep sleep) {
-  const ThreadContext* context = Runtime<Platform>::context();
-  if (context == nullptr || context->before_sleep == nullptr) return sleep();
-  context->before_sleep();
-  const OnExit wake_up(context->after_sleep);
-  sleep();
-}
-
-// Owns a slot for the length of one wait.
 template <class Platform>
 class Waiter {
  public:
-  // A wait on several objects of one table has a Waiter for each. The first sleeps for them all; each later
-  // one is made from the one before.
-  Waiter(Table<Platform>& table, WaitSubject subject, const Waiter* previous = nullptr)
-      : table_(&table),
-        member_(table.self),
-        index_(claim_slot(table, previous != nullptr ? previous->index_ + 1 : first_guess(table))),
-        sleeper_(previous != nullptr ? previous->sleeper_ : index_) {
-    slot().sleeper.store(sleeper_, std::memory_order_relaxed);
-    slot().sleep.store(kAwake, std::memory_order_relaxed);
-    if (previous == nullptr) Runtime<Platform>::favourite_slot() = index_ + 1;
-    if (!table.notes.empty()) write_note(subject);
+  // A slot on which a thread can park.
+  explicit Waiter(Table<Platform>& table) : Waiter(table, Runtime<Platform>::last_slot(), 0) {
+    Runtime<Platform>::last_slot() = index_;
+    slot().park_word.store(kAwake, std::memory_order_relaxed);
   }
+
+  // A slot whose wakes go to `parent`, as the child of that number.
+  Waiter(const Waiter& parent, unsigned child, SlotIndex hint)
+      : Waiter(parent.table(), hint, (parent.index_ + 1) * kMostChildren + child) {}
 
   Waiter(Waiter&& other) noexcept
       : table_(other.table_),
-        member_(std::exchange(other.member_, kMovedFrom)),
+        slot_(other.slot_),
         index_(other.index_),
-        sleeper_(other.sleeper_),
-        has_queued_(other.has_queued_),
+        member_(std::exchange(other.member_, kMovedFrom)),
         unfenced_at_(other.unfenced_at_) {}
   Waiter& operator=(Waiter&&) = delete;
 
   ~Waiter() {
-    if (!owns_slot()) return;
-    if (!table_->notes.empty()) table_->notes[index_].erase();
-    slot().place.store(0, std::memory_order_release);
-    slot().owner.store(0, std::memory_order_release);
+    if (owns_slot()) release_slot(*table_, index_);
   }
 
-  // False in the child of a fork, where the slot is still the parent's.
+  // False in the child of a fork, where the slot is still the parent's, and after leaving a Region.
   [[nodiscard]] bool owns_slot() const noexcept { return member_ == table_->self; }
 
   [[nodiscard]] Table<Platform>& table() const noexcept { return *table_; }
-  [[nodiscard]] Slot<Platform>& slot() const noexcept { return table_->slots[index_]; }
+  [[nodiscard]] Slot<Platform>& slot() const noexcept { return *slot_; }
   [[nodiscard]] SlotIndex index() const noexcept { return index_; }
-  [[nodiscard]] SlotIndex sleeper() const noexcept { return sleeper_; }
 
-  [[nodiscard]] bool queued() const noexcept {
-    return (slot().place.load(std::memory_order_acquire) & kQueued) != 0;
+  // Whether the slot's state has any of these flags.
+  [[nodiscard]] bool is(std::uint64_t flags) const noexcept {
+    return (slot().state.load(std::memory_order_acquire) & flags) != 0;
   }
 
-  // Whether it has called queued_without_lock(), and is no longer on that queue.
-  [[nodiscard]] bool dropped() const noexcept { return has_queued_ && !queued(); }
+  // For WakeBatch::add_if_watching().
+  void watch(WaitKey key) const noexcept { slot().state.store(key | kWatching, std::memory_order_release); }
+  void unwatch() const noexcept { slot().state.store(0, std::memory_order_relaxed); }
 
-  // Names an object that has no queue, for Table::wake_those_at().
-  void stand_at(ObjectId object) const noexcept { slot().place.store(object, std::memory_order_release); }
-
-  // Says that the wake, if it came from notify_one, has done its job and is not to be passed on.
-  void use_wake() const noexcept { stand_at(0); }
-
-  // Call after queueing with none of the user's locks held: the object's notifiers may have used no fence.
-  void queued_without_lock() noexcept {
-    has_queued_ = true;
-    unfenced_at_ = table_->header->unfenced_at.load(std::memory_order_relaxed);
-    // Another process wrote it, perhaps in another time namespace.
-    if (unfenced_at_ == 0) return;
-    const Nanos now = Platform::now(CLOCK_MONOTONIC);
-    unfenced_at_ = unfenced_at_ < 0 ? 1 : unfenced_at_ > now ? now : unfenced_at_;
+  // Says when a heavy fence was last left out, if ever. A notifier's store may then have been on its way.
+  void look_again_after(Nanos unfenced_at) noexcept {
+    // Another process may have written it, in another time namespace.
+    unfenced_at_ = unfenced_at == 0 ? 0 : std::clamp<Nanos>(unfenced_at, 1, Platform::now(CLOCK_MONOTONIC));
   }
 
-  // How long it may sleep before it must look again unasked. Without a heavy fence, a notifier's store may
-  // still have been on its way when this waiter last looked; in a Region, a waker may die half-way.
-  [[nodiscard]] Nanos longest_sleep() const noexcept {
+  // How long it may stay parked before it must take a second look. In a Region a waker may die half-way.
+  [[nodiscard]] Nanos longest_park() const noexcept {
     constexpr Nanos kFirstLook = 100 * kMicrosecond;
     constexpr Nanos kGrowth = 8;
-    if (unfenced_at_ == 0) return table_->shared() ? kSecond : kForever;
+    if (unfenced_at_ == 0) return table_->shared() ? table_->look_interval : kForever;
     const Nanos age = Platform::now(CLOCK_MONOTONIC) - unfenced_at_;
-    if (age >= kSecond / kGrowth) return kSecond;
-    return age > kFirstLook / kGrowth ? age * kGrowth : kFirstLook;
+    return std::min(std::max(age * kGrowth, kFirstLook), table_->look_interval);
   }
 
-  // Tells wakers how to rouse this thread. Returns false if one has come already.
-  [[nodiscard]] bool doze(std::uint32_t how) const noexcept {
-    std::uint32_t awake = kAwake;
-    return slot().sleep.compare_exchange_strong(awake, how, std::memory_order_release,
-                                                std::memory_order_relaxed);
+  // For waiters() and inspect().
+  void write_note(WaitSubject subject) const noexcept {
+    if (!table_->keeps_notes) return;
+    const std::uint64_t offset = subject.object != nullptr ? table_->offset_of(subject.object) : 0;
+    WaitFacts facts{.since = Platform::now(CLOCK_MONOTONIC),
+                    .subject = {offset & (UINT64_MAX >> 8), subject.kind, subject.target},
+                    .thread = Runtime<Platform>::thread_id()};
+    facts.label_size =
+        static_cast<std::uint32_t>(Runtime<Platform>::label().copy(facts.label.data(), kLongestLabel));
+    table_->notes[index_].write(facts);
   }
 
-  // Follows every doze(). Returns whether a waker came.
-  bool wake_up() const noexcept { return slot().sleep.exchange(kAwake, std::memory_order_acquire) == kWoken; }
-
-  // Returns whether a waker came. May return early.
-  bool sleep(Deadline deadline) const {
-    if (doze(kInFutex)) {
-      with_sleep_hooks<Platform>([&] {
-        Platform::futex_wait(slot().sleep, kInFutex, sooner<Platform>(deadline, longest_sleep()),
-                             table_->has_shared_futex(index_));
-      });
-    }
-    return wake_up();
+  void erase_note() const noexcept {
+    if (table_->keeps_notes) table_->notes[index_].erase();
   }
 
  private:
   static constexpr MemberId kMovedFrom = UINT32_MAX;
 
-  static SlotIndex first_guess(const Table<Platform>& table) noexcept {
-    const SlotIndex favourite = Runtime<Platform>::favourite_slot();
-    return favourite != 0 ? favourite - 1 : table.header->cursor.load(std::memory_order_relaxed);
-  }
-
-  void write_note(WaitSubject subject) const {
-    WaitFacts facts{.since = Platform::now(CLOCK_MONOTONIC),
-                    .object = subject.object != nullptr ? table_->id_of(subject.object) : 0,
-                    .target = subject.target,
-                    .thread = Runtime<Platform>::thread_id(),
-                    .kind = subject.kind};
-    if (const ThreadContext* context = Runtime<Platform>::context()) {
-      facts.label_size =
-          static_cast<std::uint8_t>(context->label.copy(facts.label.data(), facts.label.size()));
-    }
-    table_->notes[index_].write(facts);
+  Waiter(Table<Platform>& table, SlotIndex hint, std::uint32_t parent)
+      : table_(&table), index_(claim_slot(table, hint)), member_(table.self) {
+    slot_ = &table.slot(index_);
+    slot().parent.store(parent, std::memory_order_release);
   }
 
   Table<Platform>* table_;
-  MemberId member_;
+  Slot<Platform>* slot_;
   SlotIndex index_;
-  SlotIndex sleeper_;
-  bool has_queued_ = false;
+  MemberId member_;
   Nanos unfenced_at_ = 0;
 };
 

@@ -1,49 +1,118 @@
+// Unparking threads. A waker first marks each one, and makes the system calls when it has unlocked the queue:
+// a thread that it wakes may take its core.
+//
+// The marked threads form a chain through their park words. Whoever takes the link out of a word must unpark
+// the rest of the chain. A thread takes its own as it wakes, so a waker can leave a crowd to the first of
+// them. That is a relay.
 #pragma once
 
 #include <latchkey/detail/queue/table.hpp>
 
 namespace latchkey::detail {
 
-// The wakes of one queue's holder. Their system calls wait until it has unlocked: a thread that it wakes may
-// take its core, and would then spin for the lock, as would everyone else.
+// Makes the system call for a thread that was parked as `word` says. Returns whether a futex sleeper woke.
+// A Region's waiters look again every second, which makes good a call that the system refuses.
+template <class Platform>
+bool signal_parked(const Table<Platform>& table, SlotIndex index, std::uint32_t word) noexcept {
+  Slot<Platform>& slot = table.slot(index);
+  long woken = 0;
+  if ((word & kInFutex) != 0) {
+    woken = Platform::futex_wake(slot.park_word, table.has_shared_futex(index));
+    if (woken < 0 && !table.shared()) die("futex wake was refused");
+  } else if (const std::uint32_t number = slot.wake_fd.load(std::memory_order_acquire); table.shared()) {
+    table.members->signal_wake_fd(number);
+  } else if (!Platform::signal_fd(static_cast<int>(number))) {
+    die("cannot write to an eventfd of the library: has the program closed it?");
+  }
+  if (woken <= 0) slot.park_word.compare_exchange_strong(word, word | kSignalled, std::memory_order_relaxed);
+  return woken > 0;
+}
+
+constexpr bool is_parked(std::uint32_t word) noexcept { return (word & (kInFutex | kInEpoll)) != 0; }
+
+// Unparks the first `directly` threads of a chain, and then goes on until one of them can relay the rest.
+template <class Platform>
+void unpark_chain(const Table<Platform>& table, Link chain, unsigned directly) noexcept {
+  constexpr std::uint32_t kFlags = (1U << kParkFlagBits) - 1;
+  for (unsigned done = 0; chain != 0; ++done) {
+    const SlotIndex index = chain - 1;
+    auto& park_word = table.slot(index).park_word;
+    if (done >= directly) {
+      // A thread that is stopped, dead or in a signal handler is not in the futex, and does not count.
+      const std::uint32_t word = park_word.load(std::memory_order_relaxed);
+      if ((word & kMayRelay) != 0 && word > kFlags && signal_parked(table, index, word)) return;
+    }
+    const std::uint32_t word = park_word.fetch_and(kFlags, std::memory_order_acquire);
+    if (is_parked(word) && (word & kNotified) != 0) signal_parked(table, index, word & kFlags);
+    chain = word >> kParkFlagBits;
+  }
+}
+
 template <class Platform>
 class WakeBatch {
  public:
-  WakeBatch(const Table<Platform>& table, ObjectId queue) noexcept : table_(table), queue_(queue) {}
+  explicit WakeBatch(const Table<Platform>& table) noexcept : table_(table) {}
 
-  // The slot has just left the queue.
-  void add(SlotIndex index, SlotIndex sleeper) noexcept {
-    if (count_ == asleep_.size()) {
-      if (index < rest_begin_) rest_begin_ = index;
-      if (index >= rest_end_) rest_end_ = index + 1;
-    } else if (const std::uint32_t sleep = table_.mark_woken(sleeper); sleep >= kInFutex) {
-      asleep_[count_++] = {sleeper, sleep};
+  // Tells a slot's owner that the slot has fired. Its state must say so already.
+  void add(SlotIndex index) noexcept {
+    const SlotIndex root = table_.climb(index, [](Slot<Platform>& parent, unsigned child) {
+      parent.fired.fetch_or(std::uint64_t{1} << child, std::memory_order_release);
+    });
+    auto& park_word = table_.slot(root).park_word;
+    std::uint32_t word = park_word.load(std::memory_order_relaxed);
+    Link* chain = nullptr;
+    do {
+      // A thread of unusual priority must not wait for a relay, any more than others may wait for it.
+      chain = !is_parked(word) || (word & kNotified) != 0 ? nullptr
+              : (word & kMayRelay) != 0                   ? &crowd_
+                                                          : &others_;
+    } while (!park_word.compare_exchange_strong(word,
+                                                word | kNotified | (chain ? *chain << kParkFlagBits : 0),
+                                                std::memory_order_acq_rel, std::memory_order_relaxed));
+    if (chain != nullptr) {
+      *chain = root + 1;
+      if (chain == &crowd_) ++crowd_size_;
+    } else if (is_parked(word) && (word & kSignalled) == 0 && root + 1 != crowd_ && root + 1 != others_) {
+      signal_parked(table_, root, word);  // The waker that came first may have been stopped.
     }
+  }
+
+  // Ends a slot's watch on an object, and returns whether it had one.
+  bool add_if_watching(SlotIndex index, WaitKey key) noexcept {
+    auto& state = table_.slot(index).state;
+    std::uint64_t seen = state.load(std::memory_order_relaxed);
+    do {
+      if (key_in(seen) != key || (seen & kWatching) == 0) return false;
+    } while (!state.compare_exchange_strong(seen, (seen & kLinked) != 0 ? seen - kWatching : 0,
+                                            std::memory_order_acq_rel, std::memory_order_relaxed));
+    add(index);
+    return true;
+  }
+
+  // Searches the whole table, so it is for rare events.
+  void add_watchers(WaitKey key) noexcept {
+    for (SlotIndex index = 0, extent = table_.extent(); index < extent; ++index) add_if_watching(index, key);
   }
 
   // Touches only the table.
   void send() const noexcept {
-    for (std::size_t i = 0; i < count_; ++i) table_.rouse(asleep_[i].sleeper, asleep_[i].sleep);
-    // Those who did not fit still name the queue without being on it, unless they have woken by themselves.
-    for (SlotIndex index = rest_begin_; index < rest_end_; ++index) {
-      const Slot<Platform>& slot = table_.slot(index);
-      if ((slot.place.load(std::memory_order_relaxed) & ~kChosen) != queue_) continue;
-      table_.wake(slot.sleeper.load(std::memory_order_relaxed));
-    }
+    unpark_chain(table_, others_, 0);
+    unpark_chain(table_, crowd_, crowd_size_ < Platform::kSmallestCrowd ? crowd_size_ : 0);
   }
 
  private:
-  struct Asleep {
-    SlotIndex sleeper;
-    std::uint32_t sleep;
-  };
-
   const Table<Platform>& table_;
-  ObjectId queue_;
-  SlotIndex rest_begin_ = UINT32_MAX;
-  SlotIndex rest_end_ = 0;
-  std::size_t count_ = 0;
-  std::array<Asleep, Platform::kWakeBatch> asleep_;
+  Link crowd_ = 0;
+  Link others_ = 0;
+  unsigned crowd_size_ = 0;
 };
+
+// Calls add(WakeBatch&), and sends the batch.
+template <class Platform>
+void wake_now(const Table<Platform>& table, auto add) noexcept {
+  WakeBatch<Platform> batch(table);
+  add(batch);
+  batch.send();
+}
 
 }  // namespace latchkey::detail

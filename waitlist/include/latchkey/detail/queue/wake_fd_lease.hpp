@@ -1,52 +1,56 @@
+// The use of one of a table's WakeFds. It is taken in the member's name, so it ends with the member.
 #pragma once
 
 #include <latchkey/detail/queue/table.hpp>
 
+#include <utility>
+
 namespace latchkey::detail {
 
-// The use of one of a table's numbered doorbells. It is taken in the member's name, so it ends with the
-// member.
 template <class Platform>
-class Loan {
+class WakeFdLease {
  public:
   using Borrower = typename Platform::template Atomic<MemberId>;
 
-  // Takes the lowest number that is free.
-  static std::optional<Loan> take(const Table<Platform>& table, std::span<Borrower> borrowers) noexcept {
-    for (std::uint32_t number = 0; number < borrowers.size(); ++number) {
-      MemberId last = borrowers[number].load(std::memory_order_relaxed);
-      if (last != 0 && table.seems_alive(last)) continue;
-      if (borrowers[number].compare_exchange_strong(last, table.self, std::memory_order_acquire,
-                                                    std::memory_order_relaxed)) {
-        return Loan(table, borrowers[number], number);
-      }
+  // Empty if a living member has it.
+  static std::optional<WakeFdLease> try_take(const Table<Platform>& table, Borrower& borrower) noexcept {
+    MemberId last = borrower.load(std::memory_order_relaxed);
+    if (table.seems_alive(last) ||
+        !borrower.compare_exchange_strong(last, table.self, std::memory_order_acquire,
+                                          std::memory_order_relaxed)) {
+      return std::nullopt;
     }
-    return std::nullopt;
+    return WakeFdLease(table, borrower);
   }
 
-  Loan(Loan&& other) noexcept
-      : table_(other.table_),
-        borrower_(std::exchange(other.borrower_, nullptr)),
-        member_(other.member_),
-        number_(other.number_) {}
-  Loan& operator=(Loan&&) = delete;
+  WakeFdLease(WakeFdLease&& other) noexcept
+      : table_(other.table_), borrower_(std::exchange(other.borrower_, nullptr)), member_(other.member_) {}
+  WakeFdLease& operator=(WakeFdLease&&) = delete;
 
   // In the child of a fork it is still the parent's. Once the member has left, another may have it already.
-  ~Loan() {
+  ~WakeFdLease() {
     if (borrower_ == nullptr || member_ != table_.self) return;
     borrower_->compare_exchange_strong(member_, 0, std::memory_order_release, std::memory_order_relaxed);
   }
 
-  [[nodiscard]] std::uint32_t number() const noexcept { return number_; }
-
  private:
-  Loan(const Table<Platform>& table, Borrower& borrower, std::uint32_t number) noexcept
-      : table_(table), borrower_(&borrower), member_(table.self), number_(number) {}
+  WakeFdLease(const Table<Platform>& table, Borrower& borrower) noexcept
+      : table_(table), borrower_(&borrower), member_(table.self) {}
 
   const Table<Platform>& table_;
   Borrower* borrower_;
   MemberId member_;
-  std::uint32_t number_;
+};
+
+// A WakeFd that ends its lease as it goes. It closes `own`, unless that is empty.
+class LeasedWakeFd final : public WakeFd {
+ public:
+  LeasedWakeFd(WakeFdLease<Platform> lease, std::uint32_t number, int fd, Descriptor own = {}) noexcept
+      : WakeFd(number, fd), lease_(std::move(lease)), own_(std::move(own)) {}
+
+ private:
+  WakeFdLease<Platform> lease_;
+  Descriptor own_;
 };
 
 }  // namespace latchkey::detail

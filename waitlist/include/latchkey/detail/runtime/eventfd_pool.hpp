@@ -1,3 +1,4 @@
+// The WakeFds of a process's own table. Each is made when it is first borrowed, and then stays open.
 #pragma once
 
 #include <latchkey/detail/queue/wake_fd_lease.hpp>
@@ -7,48 +8,40 @@
 
 namespace latchkey::detail {
 
-// The doorbells of a process's own table. Each is made at its first loan, and then stays open.
-class Eventfds {
+class EventfdPool {
  public:
-  // Both start as zeros.
-  Eventfds(std::span<std::atomic<MemberId>> borrowers, std::span<int> fds_plus_one) noexcept
-      : borrowers_(borrowers), fds_plus_one_(fds_plus_one) {}
-
-  std::unique_ptr<Doorbell> borrow(const Table<Platform>& table) {
-    auto loan = Loan<Platform>::take(table, borrowers_);
-    if (!loan) refuse(EMFILE, "too many wait sets sleep in epoll");
-    raise_to(extent_, loan->number() + 1);
-    int& fd_plus_one = fds_plus_one_[loan->number()];
-    if (fd_plus_one == 0) fd_plus_one = checked(::eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "eventfd") + 1;
-    return std::make_unique<Lent>(std::move(*loan), fd_plus_one - 1);
-  }
-
-  // These two are for the child of a fork, where no other thread uses them.
-
-  void close_all() noexcept {
-    for (const int fd_plus_one : fds_plus_one_.first(extent_.load(std::memory_order_relaxed))) {
-      const Descriptor closed(fd_plus_one - 1);
+  std::unique_ptr<WakeFd> borrow(const Table<Platform>& table) {
+    for (std::size_t number = 0; number < SegmentedArray<Entry>::kLargest; ++number) {
+      entries_.reserve(number + 1);
+      Entry& entry = entries_[number];
+      auto lease = WakeFdLease<Platform>::try_take(table, entry.borrower);
+      if (!lease) continue;
+      raise_to(extent_, number + 1);
+      if (entry.fd_plus_one == 0) {
+        entry.fd_plus_one = checked(::eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "eventfd") + 1;
+      }
+      const int fd = entry.fd_plus_one - 1;
+      return std::make_unique<LeasedWakeFd>(std::move(*lease), static_cast<std::uint32_t>(fd), fd);
     }
-    forget_all();
+    refuse(EMFILE, "too many wait sets sleep in epoll");
   }
 
-  void forget_all() noexcept {
-    for (int& fd_plus_one : fds_plus_one_.first(extent_.load(std::memory_order_relaxed))) fd_plus_one = 0;
+  // For the child of a fork, where no other thread uses them.
+  void forget_all(bool close) noexcept {
+    for (std::size_t number = 0; number < extent_.load(std::memory_order_relaxed); ++number) {
+      const int fd = std::exchange(entries_[number].fd_plus_one, 0) - 1;
+      const Descriptor closed(close ? fd : -1);
+    }
   }
 
  private:
-  class Lent final : public Doorbell {
-   public:
-    Lent(Loan<Platform> loan, int eventfd) noexcept
-        : Doorbell(static_cast<std::uint32_t>(eventfd), eventfd), loan_(std::move(loan)) {}
-
-   private:
-    Loan<Platform> loan_;
+  struct Entry {
+    std::atomic<MemberId> borrower;
+    int fd_plus_one;
   };
 
-  std::span<std::atomic<MemberId>> borrowers_;
-  std::span<int> fds_plus_one_;
-  std::atomic<std::uint32_t> extent_{0};  // None from here on has ever been lent.
+  SegmentedArray<Entry> entries_;
+  std::atomic<std::size_t> extent_{0};  // None from here on has ever been lent.
 };
 
 }  // namespace latchkey::detail

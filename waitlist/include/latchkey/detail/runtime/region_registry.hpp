@@ -1,3 +1,4 @@
+// RegionRegistry: tells from an address which Region it lies in. Looking one up takes no lock.
 #pragma once
 
 #include <latchkey/detail/queue/table.hpp>
@@ -6,7 +7,6 @@
 
 namespace latchkey::detail {
 
-// Tells from an address which Region it lies in. Looking one up takes no lock.
 class RegionRegistry {
  public:
   static constexpr std::size_t kPage = 4096;
@@ -14,9 +14,9 @@ class RegionRegistry {
   static constexpr std::size_t kLargestRegion = (kPage << kCountBits) - kPage;
 
   void add(Table<Platform>& table) {
-    ordered_by_other_processes(table.slots.data(), table.slots.size_bytes());
+    ordered_by_other_processes(&table.slot(0), table.capacity * sizeof(Slot<Platform>));
     const std::scoped_lock guard(lock_);
-    const std::size_t index = index_of(nullptr);
+    const std::size_t index = find_entry(nullptr);
     if (index == entries_.size()) refuse(EMFILE, "this process has 1,024 regions open already");
     entries_[index].table.store(&table, std::memory_order_relaxed);
     entries_[index].pages.store(table.base / kPage << kCountBits | table.size / kPage,
@@ -26,7 +26,7 @@ class RegionRegistry {
 
   void remove(const Table<Platform>& table) noexcept {
     const std::scoped_lock guard(lock_);
-    Entry& entry = entries_[index_of(&table)];
+    Entry& entry = entries_[find_entry(&table)];
     entry.pages.store(0, std::memory_order_relaxed);
     entry.table.store(nullptr, std::memory_order_relaxed);
   }
@@ -66,10 +66,9 @@ class RegionRegistry {
     return {entries_.data(), used_.load(std::memory_order_relaxed)};
   }
 
-  [[nodiscard]] std::size_t index_of(const Table<Platform>* table) const noexcept {
-    std::size_t index = 0;
-    while (index < entries_.size() && entries_[index].table.load(std::memory_order_relaxed) != table) ++index;
-    return index;
+  [[nodiscard]] std::size_t find_entry(const Table<Platform>* table) const noexcept {
+    const auto table_in = [](const Entry& entry) { return entry.table.load(std::memory_order_relaxed); };
+    return static_cast<std::size_t>(std::ranges::find(entries_, table, table_in) - entries_.begin());
   }
 
   std::atomic<std::size_t> used_;

@@ -1,4 +1,4 @@
-// A bookmark keeps an address for as long as the process lives, even while no module of the library is
+// A RootMarker keeps an address for as long as the process lives, even while no module of the library is
 // loaded. It is a page that stands out in /proc/self/maps: anonymous and shared, yet read-only.
 //
 // Freeing everything at the last unload would not do. Destructors cannot tell dlclose from exit, when other
@@ -17,22 +17,22 @@
 
 namespace latchkey::detail {
 
-struct Bookmark {
+struct RootMarker {
   char name[16];
   void* address;
 };
 
-// Both do without, where the system refuses.
-
-inline void leave_bookmark(std::string_view name, void* address) noexcept {
-  void* page = ::mmap(nullptr, sizeof(Bookmark), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+// Does nothing if the system refuses the page. The cost is then a leak at each reload.
+inline void leave_root_marker(std::string_view name, void* address) noexcept {
+  void* page = ::mmap(nullptr, sizeof(RootMarker), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
   if (page == MAP_FAILED) return;
-  auto* bookmark = new (page) Bookmark{{}, address};
-  name.copy(bookmark->name, sizeof bookmark->name);
-  ::mprotect(page, sizeof(Bookmark), PROT_READ);
+  auto* marker = new (page) RootMarker{{}, address};
+  name.copy(marker->name, sizeof marker->name);
+  ::mprotect(page, sizeof(RootMarker), PROT_READ);
 }
 
-inline void* find_bookmark(std::string_view name) noexcept {
+// Null if there is none, or if /proc cannot be read.
+inline void* find_root_marker(std::string_view name) noexcept {
   std::FILE* maps = std::fopen("/proc/self/maps", "re");
   if (maps == nullptr) return nullptr;
   void* address = nullptr;
@@ -44,8 +44,8 @@ inline void* find_bookmark(std::string_view name) noexcept {
     std::sscanf(line, "%p-%p r--s 00000000 %*s %*s /dev/zero (deleted)%n", reinterpret_cast<void**>(&start),
                 reinterpret_cast<void**>(&end), &matched);
     if (matched == 0 || end - start != ::getpagesize()) continue;
-    const auto* bookmark = reinterpret_cast<const Bookmark*>(start);
-    if (std::string_view(bookmark->name, name.size()) == name) address = bookmark->address;
+    const auto* marker = reinterpret_cast<const RootMarker*>(start);
+    if (std::string_view(marker->name, name.size()) == name) address = marker->address;
   }
   std::free(line);
   std::fclose(maps);

@@ -1,10 +1,10 @@
+// OnExit: runs a function as its scope ends, by return or by exception, unless it has been dismissed.
 #pragma once
 
 #include <latchkey/detail/os/supported.hpp>
 
 namespace latchkey::detail {
 
-// Runs a function as its scope ends, by return or by exception, unless it has been dismissed.
 template <class Function>
 class [[nodiscard]] OnExit {
  public:

@@ -1,3 +1,4 @@
+// C++26's fetch_max, relaxed.
 #pragma once
 
 #include <latchkey/detail/os/supported.hpp>
@@ -6,7 +7,6 @@
 
 namespace latchkey::detail {
 
-// C++26's fetch_max, relaxed.
 template <class T>
 void raise_to(std::atomic<T>& maximum, T value) noexcept {
   T seen = maximum.load(std::memory_order_relaxed);

@@ -1,10 +1,10 @@
+// SetOnce: names something that several threads may race to make. It is zero until one has.
 #pragma once
 
 #include <latchkey/platform.hpp>
 
 namespace latchkey::detail {
 
-// Names something that several threads may race to make. Zero until one has.
 template <class Platform, class T>
 class SetOnce {
  public:

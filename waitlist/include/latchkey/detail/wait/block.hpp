@@ -1,85 +1,117 @@
-// The loop behind every wait on a single object.
+// Blocking a thread: the one loop in which every wait parks, and its use for a single source.
 #pragma once
 
-#include <latchkey/waitable.hpp>
+#include <latchkey/detail/runtime/runtime.hpp>
+#include <latchkey/detail/wait/adaptive_spin.hpp>
+#include <latchkey/detail/wait/parker.hpp>
+#include <latchkey/detail/wait/until.hpp>
+#include <latchkey/detail/wait/wait_op.hpp>
 
 namespace latchkey::detail {
 
-// When a wait gives up.
+// start() queues what is not queued, and resume(giving_up) looks. Each returns whether the wait is complete,
+// and so does this. `until` is read before each look, so a wait that gives up has had a last look since.
 template <class Platform>
-struct Limits {
-  Deadline deadline = kNever;
-  const typename Platform::StopToken* stop = nullptr;
-
-  [[nodiscard]] bool stopped() const noexcept { return stop != nullptr && stop->stop_requested(); }
-  [[nodiscard]] bool reached() const noexcept { return stopped() || expired<Platform>(deadline); }
-};
-
-// The callback by which a request to stop wakes a waiter.
-template <class Platform>
-class WakeSlot {
- public:
-  explicit WakeSlot(const Waiter<Platform>& waiter) noexcept
-      : table_(waiter.table()), sleeper_(waiter.sleeper()) {}
-  void operator()() const noexcept { table_.wake(sleeper_); }
-
- private:
-  const Table<Platform>& table_;
-  SlotIndex sleeper_;
-};
-
-template <class Platform>
-class WakeOnStop {
- public:
-  WakeOnStop(const Limits<Platform>& limits, const Waiter<Platform>& waiter) {
-    if (limits.stop != nullptr) callback_.emplace(*limits.stop, WakeSlot<Platform>(waiter));
-  }
-
- private:
-  std::optional<typename Platform::template StopCallback<WakeSlot<Platform>>> callback_;
-};
-
-template <class Platform, class Source>
-[[gnu::noinline]] bool sleep_until_ready(Source& source, const Limits<Platform>& limits) {
-  Waiter<Platform> waiter(source.table(), source.subject());
-  const OnExit leave([&] { source.disarm(waiter); });
-  const WakeOnStop<Platform> wake_on_stop(limits, waiter);
-
-  // The limits are read before each look, so that a wait that gives up has had a last look since.
-  for (bool queued = false;;) {
-    if (!queued) {
-      source.arm(waiter);
-      const bool giving_up = limits.reached();
-      if (source.ready()) return true;  // A notify_one that picks this waiter now is passed on.
-      if (giving_up) return false;
-    }
-    waiter.sleep(limits.deadline);
-    queued = waiter.queued();
-    const bool giving_up = limits.reached();
-    if (source.ready()) {
-      if (!queued) waiter.use_wake();
-      return true;
-    }
+bool park_until_complete(const Until<Platform>& until, auto start, auto park, auto resume) {
+  while (!start()) {
+    park();
+    const bool giving_up = until.reached();
+    if (resume(giving_up)) return true;
     if (giving_up) return false;
   }
+  return true;
 }
 
-// Waits until the source is ready, and returns whether it is. The caller has looked once.
-template <class Platform, std::derived_from<BasicWaitable<Platform>> Source>
-bool block(Source source, const Limits<Platform>& limits) {
-  if (limits.reached()) return source.ready();
-  // While it only watches, notifiers do not know of it and stay on their fast path.
-  typename Platform::Patience patience(source.subject().object);
-  bool ready = false;
-  const auto done = [&] {
-    const bool stopped = limits.stopped();
-    ready = source.ready();
-    return ready || stopped;
+// One thread's WaitOp on one source, with its Parker and its stop token.
+template <class Platform>
+class ThreadWait {
+ public:
+  ThreadWait(Awaited<Platform>& source, const Until<Platform>& until)
+      : source_(source), until_(until), op_(Waiter<Platform>(source.table())) {
+    parker().set_waiting(true);
+    op_.waiter().write_note(source.subject());
+    if (until.stop() != nullptr) stop_.emplace(*until.stop(), parker());
+  }
+  ThreadWait(const ThreadWait&) = delete;
+  ThreadWait& operator=(const ThreadWait&) = delete;
+
+  // Until it is off the queue, a request to stop must find its callback.
+  ~ThreadWait() { op_.cancel(); }
+
+  [[nodiscard]] Parker<Platform> parker() const noexcept { return Parker<Platform>(op_.waiter()); }
+
+  bool start() {
+    return stop_ ? stop_->unless_stopped([this] { return op_.start(source_); }) : op_.start(source_);
+  }
+  bool resume(auto complete) { return op_.resume(complete); }
+
+  // A second look ends this early, and leaves the wait its place in the queue.
+  void park(bool cancellable = false) const {
+    parker().park(sooner<Platform>(until_.deadline(), op_.waiter().longest_park()), cancellable);
+  }
+
+ private:
+  // A request to stop is a notification: once it has returned, the object may be destroyed. So it waits for
+  // an enqueue that is under way, and prevents later ones.
+  class StopListener {
+   public:
+    StopListener(const typename Platform::StopToken& token, Parker<Platform> parker)
+        : parker_(parker), callback_(token, OnStop{this}) {}
+
+    bool unless_stopped(auto enqueue) {
+      const OnExit done([this] { flags_.fetch_and(kStopped, std::memory_order_release); });
+      return (flags_.fetch_or(kEnqueuing, std::memory_order_relaxed) & kStopped) != 0 || enqueue();
+    }
+
+   private:
+    static constexpr unsigned kStopped = 1;
+    static constexpr unsigned kEnqueuing = 2;
+
+    struct OnStop {
+      void operator()() const noexcept {
+        self->flags_.fetch_or(kStopped, std::memory_order_relaxed);
+        for (typename Platform::Backoff backoff; self->flags_.load(std::memory_order_acquire) != kStopped;) {
+          backoff.pause();
+        }
+        self->parker_.set_waiting(false);
+        self->parker_.unpark();
+      }
+      StopListener* self;
+    };
+
+    typename Platform::template Atomic<unsigned> flags_{0};
+    Parker<Platform> parker_;
+    typename Platform::template StopCallback<OnStop> callback_;
   };
-  if (patience.linger(done, limits.deadline, [&source] { return source.progress(); })) return ready;
-  if (!sleep_until_ready(source, limits)) return false;
-  patience.after_sleep([&source] { return source.outpaced(); });
-  return true;
+
+  Awaited<Platform>& source_;
+  const Until<Platform>& until_;
+  WaitOp<Platform> op_;
+  std::optional<StopListener> stop_;
+};
+
+template <class Platform>
+[[gnu::noinline]] bool park_until_complete(Awaited<Platform>& source, const Until<Platform>& until) {
+  ThreadWait<Platform> wait(source, until);
+  const auto resume = [&](bool /*giving_up*/ = false) {
+    return wait.resume([&](bool /*woken*/) { return source.try_complete(); });
+  };
+  return park_until_complete(until, [&] { return wait.start() && resume(); }, [&] { wait.park(); }, resume);
+}
+
+// Waits until the source completes, and returns whether it has. The caller has looked once.
+template <class Platform, std::derived_from<Awaited<Platform>> Source>
+bool block(Source source, const Until<Platform>& until) {
+  if (until.reached()) return source.try_complete();
+  // While it only spins, notifiers do not know of it and stay on their fast path.
+  typename Platform::Spin spin(source.subject().object);
+  bool complete = false;
+  const auto done = [&] {
+    const bool stopped = until.stopped();
+    complete = source.try_complete();
+    return complete || stopped;
+  };
+  return spin.spin_before_park(done, until.deadline()) ? complete : park_until_complete(source, until);
 }
 
 }  // namespace latchkey::detail
