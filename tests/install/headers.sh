@@ -27,6 +27,23 @@ in_use() {
   ./tour
 }
 
+# libc++ 19 has no std::stop_token without a flag.
+with_libcxx() {
+  echo '#include <version>' | "${cxx[@]}" -stdlib=libc++ -fsyntax-only -xc++ - || skip "libc++ is not installed"
+  in_use c++20 -stdlib=libc++
+}
+
+# Qt makes macros of plain words such as `slots`, and the other two clash with glibc's <elf.h>.
+beside_others() {
+  pkg-config --exists Qt5Core || skip "Qt is not installed"
+  [[ -e /usr/include/ev.h ]] || skip "libev is not installed"
+  local qt others=(-include ev.h -include linux/elf.h -include QtCore/QObject)
+  read -r -a qt < <(pkg-config --cflags Qt5Core)
+  local check=("${cxx[@]}" -std=c++20 -fPIC "${strict[@]}" "${includes[@]}" "${qt[@]/#-I/-isystem}" -fsyntax-only)
+  "${check[@]}" "${others[@]}" "$here/tour.cpp" || fail "our headers do not compile after theirs"
+  "${check[@]}" -include latchkey/latchkey.hpp "${others[@]}" -xc++ /dev/null || fail "theirs do not compile after ours"
+}
+
 unsupported() {
   for header in "${headers[@]}"; do
     include "$header" | refused "latchkey needs C++20" -std=c++17
@@ -119,6 +136,7 @@ thread_safety() {
   local check=(-std=c++20 -Wthread-safety -Werror)
   account() {
     include spin_lock.hpp
+    [[ $1 != *cv.* ]] || include condition_variable.hpp
     echo "latchkey::SpinLock lock; int balance __attribute__((guarded_by(lock))); void f() { $1 }"
   }
   account "{ latchkey::SpinLockGuard guard(lock); ++balance; }
@@ -127,6 +145,10 @@ thread_safety() {
            if (lock.try_lock_for(std::chrono::seconds(1))) { ++balance; lock.unlock(); }
            if (lock.try_lock_until(std::chrono::steady_clock::now())) { ++balance; lock.unlock(); }" |
     "${cxx[@]}" "${check[@]}" "${includes[@]}" -fsyntax-only -xc++ -
+  account "latchkey::ConditionVariable cv; latchkey::SpinLockGuard guard(lock);
+           cv.wait(lock); cv.wait(lock, [] { return true; });
+           cv.wait_for(lock, std::chrono::seconds(1), []() __attribute__((requires_capability(lock))) { return balance > 0; });
+           ++balance;" | "${cxx[@]}" "${check[@]}" "${includes[@]}" -fsyntax-only -xc++ -
   account "++balance;" | refused "requires holding mutex 'lock'" "${check[@]}"
   account "if (!lock.try_lock()) ++balance; else lock.unlock();" | refused "requires holding mutex" "${check[@]}"
   account "lock.lock();" | refused "is still held" "${check[@]}"

@@ -12,6 +12,7 @@ install_checks = {
   'from_archive': ['packaging.sh', ['from_archive']],
   'headers_alone': ['headers.sh', ['alone', 'c++20']],
   'headers_in_use': ['headers.sh', ['in_use', 'c++2b', '-O0']],
+  'headers_beside_others': ['headers.sh', ['beside_others']],
   'unsupported': ['headers.sh', ['unsupported']],
   'mistakes': ['headers.sh', ['mistakes']],
   'process_local_members': ['headers.sh', ['process_local_members']],
@@ -26,6 +27,7 @@ install_checks = {
 }
 clang_checks = {
   'process_local_members_with_clang': ['headers.sh', ['process_local_members', '-ferror-limit=0']],
+  'headers_with_libcxx': ['headers.sh', ['with_libcxx']],
   'thread_safety': ['headers.sh', ['thread_safety']],
   'headers_in_use_with_clang': ['headers.sh', ['in_use', 'c++20']],  # Its -Wconversion covers signs too.
 }

@@ -40,40 +40,35 @@ void use_proc_list() {
   check(list.pop_back(links) == 1U && !list.pop_front(links));
 }
 
-void use_latch(latchkey::Latch& latch, const std::stop_token& stopped) {
-  check(!latch.wait_for(0.5ms) && !latch.wait_until(std::chrono::system_clock::now()) &&
-        !latch.wait(stopped));
+void use_latch(latchkey::Latch& latch) {
+  check(!latch.wait_for(0.5ms) && !latch.wait_until(std::chrono::system_clock::now()));
   latch.set();
   latch.wait();
   latch.reset();
 }
 
-void use_condition_variable(latchkey::ConditionVariable& cv, const std::stop_token& stopped) {
+void use_condition_variable(latchkey::ConditionVariable& cv) {
   cv.notify_one();
   cv.notify_all();
   cv.wait([] { return true; });
-  check(!cv.wait_for(1us, never) && !cv.wait_until(kPast, never) && !cv.wait(stopped, never));
-  check(!cv.wait_for(stopped, 1h, never) && !cv.wait_until(stopped, kPast, never));
+  check(!cv.wait_for(1us, never) && !cv.wait_until(kPast, never));
 
   std::mutex mutex;
   std::unique_lock lock(mutex);
   cv.wait(lock, [] { return true; });
   check(cv.wait_for(lock, 0s) == std::cv_status::timeout &&
         cv.wait_until(lock, kPast) == std::cv_status::timeout);
-  check(!cv.wait_for(lock, 1us, never) && !cv.wait_until(lock, kPast, never) &&
-        !cv.wait(lock, stopped, never));
-  check(!cv.wait_for(lock, stopped, 1h, never) && !cv.wait_until(lock, stopped, kPast, never));
+  check(!cv.wait_for(lock, 1us, never) && !cv.wait_until(lock, kPast, never));
 }
 
-void use_watermark(latchkey::Watermark& mark, const std::stop_token& stopped) {
+void use_watermark(latchkey::Watermark& mark) {
   mark.advance(1);
   mark.advance_exclusive(2);
-  check(mark.wait(2) && !mark.wait_for(1us, 3) && !mark.wait_until(kPast, 3) && !mark.wait(stopped, 3));
-  check(!mark.wait_for(stopped, 1h, 3) && !mark.wait_until(stopped, kPast, 3));
+  check(mark.wait(2) && !mark.wait_for(1us, 3) && !mark.wait_until(kPast, 3));
 }
 
-void use_several(Shared& shared, const std::stop_token& stopped) {
-  check(latchkey::wait_any(shared.latch, shared.cv.when(never), stopped) == 2);
+void use_several(Shared& shared) {
+  check(latchkey::wait_any(shared.latch, shared.cv.when(never), shared.mark.at_least(2)) == 2);
   check(!latchkey::wait_any_for(1us, shared.latch) && !latchkey::wait_any_until(kPast, shared.latch));
 
   latchkey::WaitSet set;
@@ -87,6 +82,22 @@ void use_several(Shared& shared, const std::stop_token& stopped) {
   set.pause(position);
   set.resume(position);
   for (const latchkey::Event& event : set.wait()) set.remove(event.source);
+}
+
+void use_stop_forms([[maybe_unused]] Shared& shared) {
+#ifdef __cpp_lib_jthread
+  std::stop_source source;
+  source.request_stop();
+  const std::stop_token stopped = source.get_token();
+  auto& [spin_lock, latch, cv, mark] = shared;
+  check(!latch.wait(stopped) && latchkey::wait_any(latch, stopped) == 1);
+  check(!mark.wait(stopped, 3) && !mark.wait_for(stopped, 1h, 3) && !mark.wait_until(stopped, kPast, 3));
+  check(!cv.wait(stopped, never) && !cv.wait_for(stopped, 1h, never) &&
+        !cv.wait_until(stopped, kPast, never));
+  std::unique_lock lock(spin_lock);
+  check(!cv.wait(lock, stopped, never) && !cv.wait_for(lock, stopped, 1h, never) &&
+        !cv.wait_until(lock, stopped, kPast, never));
+#endif
 }
 
 void use_region(const latchkey::Region<Shared>& region) {
@@ -104,14 +115,13 @@ void use_region(const latchkey::Region<Shared>& region) {
 
 int main() {
   const latchkey::WaitLabel label("the tour");
-  std::stop_source stop;
-  stop.request_stop();
   const auto region = latchkey::Region<Shared>::anonymous({.extra_bytes = 1, .fill = [](Shared&) {}});
   use_spin_lock(region->lock);
   use_proc_list();
-  use_latch(region->latch, stop.get_token());
-  use_condition_variable(region->cv, stop.get_token());
-  use_watermark(region->mark, stop.get_token());
-  use_several(*region, stop.get_token());
+  use_latch(region->latch);
+  use_condition_variable(region->cv);
+  use_watermark(region->mark);
+  use_several(*region);
+  use_stop_forms(*region);
   use_region(region);
 }

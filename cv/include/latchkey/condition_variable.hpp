@@ -16,6 +16,7 @@
 // waiter's token is the number of wakes that it uses up: one for a thread, and none for a wait set.
 #pragma once
 
+#include <latchkey/detail/os/analysis.hpp>
 #include <latchkey/detail/queue/fence_gate.hpp>
 #include <latchkey/detail/wait/block.hpp>
 #include <latchkey/detail/wait/mistakes.hpp>
@@ -181,8 +182,10 @@ class BasicConditionVariable {
     return was_notified ? std::cv_status::no_timeout : std::cv_status::timeout;
   }
 
+  // Clang's analysis cannot see that the caller holds the lock, here or below.
   bool wait_locked(Lockable auto& lock, const Until& until, auto& ready) {
-    const auto test = [&ready](auto...) { return static_cast<bool>(ready()); };
+    const auto test = [&ready](auto...)
+                          LATCHKEY_ANALYSIS(no_thread_safety_analysis) { return static_cast<bool>(ready()); };
     const bool stopped = until.stopped();
     return test() || (!stopped && park_unlocked(lock, until, /*queues_again=*/true, test));
   }
@@ -196,9 +199,10 @@ class BasicConditionVariable {
       if (std::exchange(first, false) || queues_again) wait.start();
       return false;
     };
-    const auto park = [&, object = static_cast<const void*>(this)] {
+    const auto park = [&, object =
+                              static_cast<const void*>(this)]() LATCHKEY_ANALYSIS(no_thread_safety_analysis) {
       lock.unlock();
-      const detail::OnExit relock([&lock] { lock.lock(); });
+      const detail::OnExit relock([&lock]() LATCHKEY_ANALYSIS(no_thread_safety_analysis) { lock.lock(); });
       Platform::cancellation_point();
       typename Platform::Spin spin(object);
       const auto notified = [parker = wait.parker()] { return parker.notified(); };

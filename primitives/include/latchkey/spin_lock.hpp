@@ -11,14 +11,8 @@
 //            other  held through Region::lock by the member of that number
 #pragma once
 
+#include <latchkey/detail/os/analysis.hpp>
 #include <latchkey/detail/wait/until.hpp>
-
-// Lets Clang's -Wthread-safety follow the lock.
-#ifdef __clang__
-#define LATCHKEY_ANALYSIS(...) __attribute__((__VA_ARGS__))
-#else
-#define LATCHKEY_ANALYSIS(...)
-#endif
 
 namespace latchkey {
 

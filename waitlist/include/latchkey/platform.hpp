@@ -10,6 +10,7 @@
 #include <latchkey/detail/os/descriptor.hpp>
 #include <latchkey/detail/os/errors.hpp>
 #include <latchkey/detail/os/sanitizer.hpp>
+#include <latchkey/detail/os/stop_token.hpp>
 
 #include <linux/futex.h>
 #include <linux/membarrier.h>
@@ -18,7 +19,6 @@
 
 #include <atomic>
 #include <cstdint>
-#include <stop_token>
 
 namespace latchkey {
 
@@ -38,9 +38,9 @@ struct Platform {
   template <class T>
   using Plain = T;
 
-  using StopToken = std::stop_token;
+  using StopToken = detail::StopToken;
   template <class Function>
-  using StopCallback = std::stop_callback<Function>;
+  using StopCallback = detail::StopCallback<Function>;
 
   template <class T>
   using Array = detail::SegmentedArray<T>;

@@ -5,10 +5,9 @@
 // note that tells the others where it is. No linker flag is needed.
 #pragma once
 
+#include <latchkey/detail/os/loader.hpp>
 #include <latchkey/detail/runtime/process.hpp>
 #include <latchkey/detail/runtime/root_marker.hpp>
-
-#include <link.h>
 
 #include <cstring>
 
@@ -51,17 +50,17 @@ inline ModuleLink* link_in(char* note, const char* end, std::size_t alignment) n
   const auto padded = [alignment](std::size_t size) {
     return (size + alignment - 1) / alignment * alignment;
   };
-  while (note + sizeof(Elf64_Nhdr) <= end) {
-    Elf64_Nhdr header;
+  while (note + sizeof(ElfNote) <= end) {
+    ElfNote header;
     std::memcpy(&header, note, sizeof header);
-    char* content = note + padded(sizeof header + header.n_namesz);
-    if (header.n_namesz == kNoteName.size() + 1 &&
+    char* content = note + padded(sizeof header + header.name_size);
+    if (header.name_size == kNoteName.size() + 1 &&
         std::string_view(note + sizeof header, kNoteName.size()) == kNoteName) {
       std::int32_t distance = 0;
       std::memcpy(&distance, content, sizeof distance);
       return reinterpret_cast<ModuleLink*>(content + distance);
     }
-    note = content + padded(header.n_descsz);
+    note = content + padded(header.content_size);
   }
   return nullptr;
 }
@@ -69,19 +68,19 @@ inline ModuleLink* link_in(char* note, const char* end, std::size_t alignment) n
 // Calls visit(link, whether it is the executable's), in the order in which the modules were loaded.
 template <class Visit>
 void for_each_link(Visit visit) noexcept {
-  const auto visit_module = [](dl_phdr_info* module, std::size_t, void* context) {
-    for (int i = 0; i < module->dlpi_phnum; ++i) {
-      const Elf64_Phdr& segment = module->dlpi_phdr[i];
-      if (segment.p_type != PT_NOTE) continue;
+  const auto visit_module = [](LoadedModule* module, std::size_t, void* context) {
+    for (int i = 0; i < module->segment_count; ++i) {
+      const ElfSegment& segment = module->segments[i];
+      if (segment.type != ElfSegment::kNotes) continue;
       // NOLINTNEXTLINE(performance-no-int-to-ptr): the loader gives addresses as integers.
-      auto* notes = reinterpret_cast<char*>(module->dlpi_addr + segment.p_vaddr);
-      if (ModuleLink* link = link_in(notes, notes + segment.p_memsz, segment.p_align == 8 ? 8 : 4)) {
-        (*static_cast<Visit*>(context))(*link, module->dlpi_name[0] == '\0');
+      auto* notes = reinterpret_cast<char*>(module->base + segment.address);
+      if (ModuleLink* link = link_in(notes, notes + segment.memory_size, segment.alignment == 8 ? 8 : 4)) {
+        (*static_cast<Visit*>(context))(*link, module->name[0] == '\0');
       }
     }
     return 0;
   };
-  ::dl_iterate_phdr(visit_module, &visit);
+  for_each_module(visit_module, &visit);
 }
 
 // Gives every module the Process that any of them has or had, or else a new one. The first link settles a
