@@ -41,11 +41,12 @@ char state_of(pid_t pid) {
   return stat.at(stat.rfind(')') + 2);
 }
 
-// The one file that `pid` maps shared and writable.
+// The one file that `pid` maps shared and writable. The kernel knows it by the name that it was built under,
+// in its folder.
 fs::path region_of(pid_t pid) {
   const std::string maps = read_file(absl::StrFormat("/proc/%d/maps", pid));
   const std::size_t name = maps.find('/', maps.find(" rw-s "));
-  fs::path file = maps.substr(name, maps.find('\n', name) - name);
+  fs::path file = maps.substr(name, std::min(maps.find('\n', name), maps.find(".latchkey/", name)) - name);
   EXPECT_TRUE(fs::exists(file)) << file;
   return file;
 }
