@@ -6,9 +6,11 @@
 
 namespace bench {
 
-struct CvChannel {
+// With an alignment of 64, the variable is not on the cache line that its waiters poll.
+template <std::size_t kAlignment>
+struct AlignedCvChannel {
   std::atomic<std::uint64_t> value{0};
-  latchkey::ConditionVariable changed;
+  alignas(kAlignment) latchkey::ConditionVariable changed;
 
   void publish(std::uint64_t next) {
     value.store(next, std::memory_order_release);
@@ -20,6 +22,8 @@ struct CvChannel {
     return seen;
   }
 };
+
+using CvChannel = AlignedCvChannel<8>;
 
 struct WatermarkChannel {
   latchkey::Watermark mark;

@@ -78,6 +78,8 @@ void wake_one_of(benchmark::State& state, int waiters) {
   add_crowd_channel<CvChannel>("ConditionVariable");
   add_crowd_channel<WatermarkChannel>("Watermark");
   add_channel<LatchChannel>("Latch");
+  add("crowded_apart", "ConditionVariable",
+      [](auto& state) { round_trip<AlignedCvChannel<64>>(state, {.crowded = true}); });
   add_pool<latchkey::ConditionVariable>("ConditionVariable");
   add_lock<latchkey::SpinLock>("SpinLock");
   add_queue<std::mutex, latchkey::ConditionVariable>("ConditionVariable");

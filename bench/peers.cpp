@@ -94,6 +94,8 @@ struct PthreadSpinLock {
   add_lock<PthreadSpinLock>("pthread spinlock");
   add_lock<AbslMutex>("absl Mutex");
   add_lock<std::mutex>("std mutex");
+  add("crowded_apart", "ck_ec",
+      [](auto& state) { round_trip<CkEventCount<FUTEX_PRIVATE_FLAG>>(state, {.crowded = true}); });
   add_pool<std::condition_variable>("std cv");
   add_queue<std::mutex, std::condition_variable>("std cv");
   add_queue<AbslMutex, AbslCondVar>("absl CondVar");

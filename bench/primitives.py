@@ -35,6 +35,7 @@ SECTIONS = {
     "wakes": WAKES,
     "other_shapes": {
         "unpinned": "round trip, unpinned",
+        "crowded_apart": "crowded round trip, the variable on a cache line of its own",
         "crowded_unpinned": "crowded round trip, unpinned",
         "crowded_one_core": "crowded round trip, one core",
         "slow_answer": "round trip with 10 µs of work",

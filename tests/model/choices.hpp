@@ -10,7 +10,7 @@ namespace latchkey::model {
 // Walks the tree of a check's choices, one path for each schedule: depth first, and then at random.
 class Choices {
  public:
-  explicit Choices(long random_schedules) : random_left_(random_schedules) {}
+  Choices(long random_schedules, bool only_random) : random_(only_random), random_left_(random_schedules) {}
 
   unsigned choose(unsigned count) {
     if (count == 1 || known_) return 0;
@@ -62,7 +62,7 @@ class Choices {
   std::unordered_map<std::uint64_t, int> states_;
   bool known_ = false;
 
-  bool random_ = false;
+  bool random_;
   std::mt19937 generator_;  // The default seed: every run tries the same schedules.
   unsigned rarity_ = 1;
   long random_left_;

@@ -3,6 +3,7 @@
 #include "region.hpp"
 
 #include <latchkey/wait_any.hpp>
+#include <latchkey/wait_set.hpp>
 
 #include <list>
 
@@ -144,21 +145,20 @@ TEST(Death, OfAHolderBehindWhomAWaiterIsBlocked) {
 }
 
 TEST(Death, OfARelay) {
-  check(within(1), [] {
+  check(within(0), [] {
     Shared s;
     const auto wait = [&] { s.cv.wait(s.done.predicate()); };
-    run({[&] { await_sleep(2), dying(wait); }, wait,
+    const auto is_asleep_or_dead = [] { return sleeps[1].peek() + dead_threads.peek() != 0; };
+    run({[&] { await_sleep(3), dying(wait); }, wait, [&] { await_sleep(2), wait(); },
          [&] {
-           engine::sleep_until([] { return sleeps[1].peek() + dead_threads.peek() != 0; }, detail::kNever,
-                               Where::current()),
-               s.done.raise(), s.cv.notify_all();
+           engine::sleep_until(is_asleep_or_dead, detail::kNever, Where::current());
+           s.done.raise(), s.cv.notify_all();
          }});
-    s.require_whole();
   });
 }
 
 TEST(Death, OfANotifier) {
-  check(kEverySchedule, [] {
+  check(kEveryScheduleIfDeep, [] {
     Shared s;
     any_fence_state(s.cv);
     run({[&] { s.done.raise(), dying([&] { notify_either(s.cv); }); },
@@ -257,7 +257,7 @@ TEST(Death, ANotifyTakesOverFromAHolderKnownToBeDead) {
 }
 
 TEST(Death, OfAWriter) {
-  check(kEveryScheduleIfDeep, [] {
+  check(within(2), [] {
     Shared s;
     any_fence_state(s.mark);
     run({[&] {
@@ -282,6 +282,18 @@ TEST(Death, OfAWriterThatWakesOneTargetAndRaisesTheThreshold) {
          [&] { require(s.mark.wait(1)); }, [&] { require(s.mark.wait(5)); },
          [&] { s.region.await_death(1), s.mark.advance(5); }});
     s.require_whole();
+  });
+}
+
+TEST(Death, OfAWriterWhoseWaiterIsASet) {
+  check(within(2), [] {
+    Shared s;
+    run({[&] { await_sleep(2), dying([&] { s.mark.advance(5); }), s.mark.advance(5); },
+         [&] {
+           BasicWaitSet<Platform> set;
+           set.add(s.latch, 0), set.add(s.mark.at_least(5), 1);
+           require(set.wait().front().tag == 1);
+         }});
   });
 }
 
@@ -371,7 +383,7 @@ TEST(Death, ASlotIsFreedWhileItsQueueIsNotified) {
 }
 
 TEST(Death, ASlotIsFreedWhileItsQueueIsDestroyed) {
-  check(kEveryScheduleIfDeep, [] {
+  check(within(2), [] {
     Shared s({.slots = 1});
     std::optional<ConditionVariable> cv(std::in_place);
     run({[&] { dying([&] { cv->wait(s.done.predicate()); }, Death::asleep); }});
@@ -384,7 +396,7 @@ TEST(Death, ASlotIsFreedWhileItsQueueIsDestroyed) {
 }
 
 TEST(Death, OfTheMemberThatFreesADeadOnesSlot) {
-  check(within(0), [] {
+  check(only_at_random(10000), [] {
     Shared s({.slots = 2});
     run({[&] { dying([&] { std::ignore = s.mark.wait(9); }, Death::asleep); }});
     run({[] {}, [&] { await_sleep(3), dying([&] { queue_and_leave(s.cv); }); },

@@ -341,7 +341,7 @@ long check(Search search, const std::function<void()>& body) {
   prunes = search.prunes;
   preemption_bound = deep ? search.deep_preemptions : search.preemptions;
   const bool bounded = preemption_bound != INT_MAX;
-  choices.emplace(bounded ? search.random * (deep ? 100 : 1) : 0);
+  choices.emplace(bounded ? search.random * (deep ? 100 : 1) : 0, /*only_random=*/preemption_bound < 0);
   std::signal(SIGABRT, print_trace_on_abort);
 
   std::ostream nowhere(nullptr);
@@ -356,7 +356,9 @@ long check(Search search, const std::function<void()>& body) {
   }
   print_sites();
   std::cout << "schedules: " << choices->searched();
-  if (bounded) {
+  if (preemption_bound < 0) {
+    std::cout << ", and " << choices->random_done() << " at random\n";
+  } else if (bounded) {
     std::cout << " within " << preemption_bound << " preemptions, " << choices->random_done()
               << " at random\n";
   } else {

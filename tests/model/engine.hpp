@@ -41,6 +41,8 @@ inline constexpr Search kEverySchedule{INT_MAX, INT_MAX};
 inline constexpr Search kEveryScheduleIfDeep{3, INT_MAX};
 constexpr Search within(int preemptions) { return {preemptions, preemptions + 1}; }
 constexpr Search at_random(long schedules) { return {0, 0, schedules}; }
+// For a check whose schedules are too many even with no preemption.
+constexpr Search only_at_random(long schedules) { return {-1, -1, schedules}; }
 
 // Returns the number of schedules that it searched.
 long check(Search search, const std::function<void()>& body);

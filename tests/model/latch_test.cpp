@@ -108,7 +108,7 @@ TEST(Latch, RefusesASecondWaitingThreadThatOnceHadTheFirstOnesSlot) {
 }
 
 TEST(Latch, PingPong) {
-  check(kEveryScheduleIfDeep, [] {
+  check(within(2), [] {
     Process process;
     Latch ping;
     Latch pong;

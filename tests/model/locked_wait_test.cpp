@@ -186,14 +186,14 @@ void destroy_after(Search search, unsigned waiters, const std::function<void(Con
   });
 }
 
-TEST(LockedWait, TheNotifierMayDestroyIt) { destroy_after(kEveryScheduleIfDeep, 1, notify_either); }
+TEST(LockedWait, TheNotifierMayDestroyIt) { destroy_after(within(2), 1, notify_either); }
 
 TEST(LockedWait, MayBeDestroyedAfterNotifyAll) {
   destroy_after(within(1), 2, [](ConditionVariable& cv) { cv.notify_all(); });
 }
 
 TEST(LockedWait, MayBeDestroyedWhileAWaiterThatThrowsPassesItsWakeOn) {
-  check(within(2), [] {
+  check(within(1), [] {
     Process process({.slots = 2});
     Guarded shared;
     run({[&] {

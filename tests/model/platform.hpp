@@ -74,14 +74,13 @@ struct Platform {
     static bool spin_before_park(auto ready, Deadline /*deadline*/) { return ready(); }
   };
 
-  // Small, so that a few notifies overflow the count and drop a fence, two threads are a crowd, and four
+  // Small, so that a few notifies overflow the count and drop a fence, three threads are a crowd, and four
   // sources make a tree of three levels.
   static constexpr unsigned kMostPending = 1;
   static constexpr int kFirstIdleNotifies = 0;
   static constexpr int kIdleNotifies = 1;
   static constexpr unsigned kChildren = 2;
-  static constexpr unsigned kSmallestCrowd = 2;
-  static constexpr unsigned kRelayWakes = 0;
+  static constexpr unsigned kSmallestCrowd = 3;
 
   static inline unsigned unusual_priorities;  // A bit for each thread.
   static inline Ghost<bool> refuses_heavy_fence;
@@ -176,6 +175,7 @@ class Process {
 
   static Process& current() noexcept { return *instance; }
   Table& table() noexcept { return table_; }
+  [[nodiscard]] unsigned slots_in_use() const { return memory_.slots_in_use(); }
   detail::SlotIndex& last_slot() noexcept { return last_slots_[this_thread()]; }
 
   // The lowest that is free, so one that a late waker still signals is soon lent again.

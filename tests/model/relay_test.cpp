@@ -6,12 +6,12 @@
 namespace latchkey::model {
 namespace {
 
-// Three threads queue in turn, so the third heads the chain and the second is in the middle of it.
+// Three threads queue in turn, so the third heads the chain and the second is the one that it relays to.
 struct Crowd {
   void run_with(
       const std::function<void()>& second, const std::function<void()>& third,
       const std::function<void()>& before = [] {}) {
-    run({[&] { wait(), ++first_returned.edit(); }, [&] { await_sleep(1), second(); },
+    run({[&] { wait(); }, [&] { await_sleep(1), second(), ++second_returned.edit(); },
          [&] { await_sleep(2), third(); }, [&] { await_sleep(3), before(), done.raise(), cv.notify_all(); }});
   }
 
@@ -20,7 +20,7 @@ struct Crowd {
   Process process;
   ConditionVariable cv;
   Flag done;
-  Ghost<unsigned> first_returned;
+  Ghost<unsigned> second_returned;
 };
 
 TEST(Relay, ReachesEveryoneWhoeverWakesByItself) {
@@ -37,13 +37,13 @@ TEST(Relay, ReachesEveryoneWhoeverWakesByItself) {
 }
 
 TEST(Relay, IsNotLeftToAThreadThatIsInASignalHandler) {
-  check(within(1), [] {
+  check(within(0), [] {
     Crowd crowd;
     Ghost<unsigned> in_handler;
     const auto handler = [&] {
       const bool is_parked = sleeps[3].get() != 0;
       ++in_handler.edit();
-      if (is_parked) await_count(crowd.first_returned);
+      if (is_parked) await_count(crowd.second_returned);
     };
     crowd.run_with([&] { crowd.wait(); }, [&] { interrupted_by(handler, [&] { crowd.wait(); }); },
                    [&] { await_count(in_handler); });
@@ -53,10 +53,10 @@ TEST(Relay, IsNotLeftToAThreadThatIsInASignalHandler) {
 TEST(Relay, IsNeitherLeftToNorAwaitedByAThreadOfUnusualPriority) {
   check(within(0), [] {
     Crowd crowd;
-    const unsigned unusual = maybe() ? 1 : 3;
+    const unsigned unusual = maybe() ? 2 : 3;
     Platform::unusual_priorities = 1U << unusual;
     const auto third = [&] {
-      after_futex_wait[this_thread()] = [&] { await_count(crowd.first_returned); };
+      after_futex_wait[this_thread()] = [&] { await_count(crowd.second_returned); };
       crowd.wait();
     };
     crowd.run_with([&] { crowd.wait(); }, third);

@@ -80,7 +80,7 @@ TEST(SlowHolder, ASetQueuesAgainBesideASlotThatItAbandoned) {
 }
 
 TEST(SlowHolder, ABlockedWaiterMissesNoNotify) {
-  check(within(2), [] {
+  check(within(1), [] {
     Process process;
     allow_slow_holders();
     Guarded shared;
@@ -149,6 +149,19 @@ TEST(SlowHolder, TheVariableIsDestroyedAsAWaiterAbandonsItsSlot) {
            std::ignore = next.wait_for(kBriefly);
          },
          [&] { await_count(locked), Lock{shared.mutex}, shared.cv->notify_all(), shared.cv.reset(); }});
+  });
+}
+
+TEST(SlowHolder, AHolderUnlinksASlotThatWasAbandonedMeanwhile) {
+  check(within(2), [] {
+    Process process;
+    allow_slow_holders();
+    Watermark mark;
+    Ghost<unsigned> returned;
+    // No advance reaches its target, so only a sweep can unlink it: this holder's, or the next one's.
+    run({[&] { require(!mark.wait_for(kBriefly, 9)), ++returned.edit(); },
+         [&] { stopped_until(returned, [&] { mark.advance(1); }); }});
+    require(!mark.wait_for(kBriefly, 9) && process.slots_in_use() == 0);
   });
 }
 

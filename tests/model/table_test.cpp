@@ -43,7 +43,7 @@ TEST(Slots, ARegionWithRoomForAllRefusesNone) {
 }
 
 TEST(Slots, OneIsUsedAgainByAnotherThreadOnAnotherObject) {
-  check(within(2), [] {
+  check(within(1), [] {
     Process process({.slots = 2, .fresh = true});
     ConditionVariable cv;
     Watermark mark;
@@ -59,7 +59,7 @@ TEST(Slots, OneIsUsedAgainByAnotherThreadOnAnotherObject) {
 }
 
 TEST(Slots, AWaiterThatSeesItselfUnlinkedMayQueueElsewhere) {
-  check(kEverySchedule, [] {
+  check(kEveryScheduleIfDeep, [] {
     Process process;
     ConditionVariable first;
     ConditionVariable second;

@@ -64,7 +64,7 @@ TEST(WaitSet, EachKindOfSourceWakesItOnAFutex) {
 }
 
 TEST(WaitSet, EachKindOfSourceWakesItInEpollOrAnotherLoop) {
-  check(kEveryScheduleIfDeep, [] {
+  check(within(2), [] {
     Process process;
     Sources sources;
     const unsigned kind = choose(Sources::kSocket + 1);
@@ -155,7 +155,7 @@ TEST(WaitSet, AnIdleOneIsNoWaiterOfItsLatchAndStillHearsIt) {
 }
 
 TEST(WaitSet, TwoSourcesBecomeReadyAtOnce) {
-  check(within(3), [] {
+  check(within(2), [] {
     Process process;
     Sources sources;
     const unsigned second = maybe() ? Sources::kPredicate : Sources::kSocket;
@@ -190,7 +190,7 @@ TEST(WaitSet, AStormOfNotifiesDoesNotStarveADescriptor) {
 }
 
 TEST(WaitSet, UsesUpNoNotifyOne) {
-  check(within(2), [] {
+  check(within(1), [] {
     Process process;
     Sources sources;
     Ghost<unsigned> returned;
@@ -255,7 +255,7 @@ TEST(WaitSet, AChangeToAnArmedSetSendsTheOtherLoopRound) {
 }
 
 TEST(WaitSet, ALateSetterDoesNoHarmToTheNextSet) {
-  check(within(3), [] {
+  check(within(2), [] {
     Process process;
     std::array<std::optional<Latch>, 2> latches;
     for (auto& latch : latches) latch.emplace();

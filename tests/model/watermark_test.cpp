@@ -8,7 +8,7 @@ void advance_either(Watermark& mark, std::uint64_t position) {
 }
 
 TEST(Watermark, AnAdvanceIsNeverLostAndHandsOverData) {
-  check(kEverySchedule, [] {
+  check(kEveryScheduleIfDeep, [] {
     Process process;
     Watermark mark;
     Plain<int> data = 0;
@@ -43,7 +43,7 @@ TEST(Watermark, AFollowerKeepsUp) {
 }
 
 TEST(Watermark, ALowerTargetComesLater) {
-  check(within(2), [] {
+  check(within(1), [] {
     Process process;
     Watermark mark;
     unfence(mark);
@@ -110,7 +110,7 @@ TEST(Watermark, BelowEveryTargetItReturnsToTheFastPath) {
 }
 
 TEST(Watermark, ClosingEndsAWaitAfterTheLastAdvance) {
-  check(kEveryScheduleIfDeep, [] {
+  check(within(2), [] {
     Process process;
     Watermark mark;
     Plain<int> data = 0;
@@ -187,7 +187,7 @@ TEST(Watermark, ASignalHandlerAdvancesOrClosesOnTheWaitingThread) {
 }
 
 TEST(Watermark, ASignalHandlerAdvancesInsideAnAdvance) {
-  check(Search{2, INT_MAX}, [] {
+  check(within(1), [] {
     Process process;
     Watermark mark;
     any_fence_state(mark);

@@ -57,9 +57,7 @@ struct Platform {
   // In the tree of a wait on many objects.
   static constexpr unsigned kChildren = 64;
   // A waker leaves so many threads, or more, to a relay.
-  static constexpr unsigned kSmallestCrowd = 4;
-  // A thread that relays unparks so many others before it hands the rest on.
-  static constexpr unsigned kRelayWakes = 2;
+  static constexpr unsigned kSmallestCrowd = 5;
 
   static detail::Nanos now(clockid_t clock) noexcept { return detail::read_clock(clock); }
 

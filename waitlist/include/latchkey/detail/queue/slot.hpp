@@ -39,6 +39,7 @@ inline constexpr std::uint32_t kMayRelay = 4;    // Can be trusted to unpark oth
 inline constexpr std::uint32_t kNotified = 8;    // A waker has come.
 inline constexpr std::uint32_t kSignalled = 16;  // A waker has made the system call as well.
 inline constexpr unsigned kParkFlagBits = 5;
+inline constexpr std::uint32_t kParkFlags = (1U << kParkFlagBits) - 1;
 
 // A wait on many objects has a slot for each. They form a tree, and the thread parks on its root.
 inline constexpr unsigned kMostChildren = 64;

@@ -2,8 +2,8 @@
 // a thread that it wakes may take its core.
 //
 // The marked threads form a chain through their park words. Whoever takes the link out of a word must unpark
-// the rest of the chain. A thread takes its own as it wakes, so a waker can leave a crowd to the first of
-// them. That is a relay.
+// the rest of the chain, and a thread takes its own as it wakes. So a waker can cut a crowd in two and wake
+// only the head of each half, who does the same. That is a relay.
 #pragma once
 
 #include <latchkey/detail/queue/table.hpp>
@@ -24,28 +24,50 @@ bool signal_parked(const Table<Platform>& table, SlotIndex index, std::uint32_t 
   } else if (!Platform::signal_fd(static_cast<int>(number))) {
     die("cannot write to an eventfd of the library: has the program closed it?");
   }
+  // A futex sleeper that woke is about to clear the word itself.
   if (woken <= 0) slot.park_word.compare_exchange_strong(word, word | kSignalled, std::memory_order_relaxed);
   return woken > 0;
 }
 
 constexpr bool is_parked(std::uint32_t word) noexcept { return (word & (kInFutex | kInEpoll)) != 0; }
 
-// Unparks the first `directly` threads of a chain, and then goes on until one of them can relay the rest.
+// Takes the link out of a park word, and returns the word as it was.
 template <class Platform>
-void unpark_chain(const Table<Platform>& table, Link chain, unsigned directly) noexcept {
-  constexpr std::uint32_t kFlags = (1U << kParkFlagBits) - 1;
-  for (unsigned done = 0; chain != 0; ++done) {
-    const SlotIndex index = chain - 1;
-    auto& park_word = table.slot(index).park_word;
-    if (done >= directly) {
+std::uint32_t take_link(const Table<Platform>& table, Link thread) noexcept {
+  return table.slot(thread - 1).park_word.fetch_and(kParkFlags, std::memory_order_acquire);
+}
+
+// Unparks each thread of a chain or, if `relays`, each up to the first that can be left the rest.
+template <class Platform>
+void unpark_in_turn(const Table<Platform>& table, Link chain, bool relays) noexcept {
+  while (chain != 0) {
+    if (relays) {
       // A thread that is stopped, dead or in a signal handler is not in the futex, and does not count.
-      const std::uint32_t word = park_word.load(std::memory_order_relaxed);
-      if ((word & kMayRelay) != 0 && word > kFlags && signal_parked(table, index, word)) return;
+      const std::uint32_t word = table.slot(chain - 1).park_word.load(std::memory_order_relaxed);
+      if ((word & kMayRelay) != 0 && word > kParkFlags && signal_parked(table, chain - 1, word)) return;
     }
-    const std::uint32_t word = park_word.fetch_and(kFlags, std::memory_order_acquire);
-    if (is_parked(word) && (word & kNotified) != 0) signal_parked(table, index, word & kFlags);
+    const std::uint32_t word = take_link(table, chain);
+    if (is_parked(word) && (word & kNotified) != 0) signal_parked(table, chain - 1, word & kParkFlags);
     chain = word >> kParkFlagBits;
   }
+}
+
+template <class Platform>
+void unpark_crowd(const Table<Platform>& table, Link chain) noexcept {
+  // Threads that wake by themselves change the links meanwhile. That may spoil the cut, but any cut is safe.
+  const auto next = [&table](Link thread) {
+    return thread != 0 ? table.slot(thread - 1).park_word.load(std::memory_order_acquire) >> kParkFlagBits
+                       : 0;
+  };
+  unsigned length = 1;
+  Link middle = chain;
+  for (Link last = next(chain); last != 0 && length < table.capacity; last = next(last)) {
+    if (++length % 2 == 1) middle = next(middle);
+  }
+  if (length < Platform::kSmallestCrowd || middle == 0) return unpark_in_turn(table, chain, /*relays=*/false);
+  const Link second_half = take_link(table, middle) >> kParkFlagBits;
+  unpark_in_turn(table, chain, /*relays=*/true);
+  unpark_in_turn(table, second_half, /*relays=*/true);
 }
 
 template <class Platform>
@@ -71,7 +93,6 @@ class WakeBatch {
                                                 std::memory_order_acq_rel, std::memory_order_relaxed));
     if (chain != nullptr) {
       *chain = root + 1;
-      if (chain == &crowd_) ++crowd_size_;
     } else if (is_parked(word) && (word & kSignalled) == 0 && root + 1 != crowd_ && root + 1 != others_) {
       signal_parked(table_, root, word);  // The waker that came first may have been stopped.
     }
@@ -96,15 +117,14 @@ class WakeBatch {
 
   // Touches only the table.
   void send() const noexcept {
-    unpark_chain(table_, others_, 0);
-    unpark_chain(table_, crowd_, crowd_size_ < Platform::kSmallestCrowd ? crowd_size_ : 0);
+    unpark_in_turn(table_, others_, /*relays=*/false);
+    if (crowd_ != 0) unpark_crowd(table_, crowd_);
   }
 
  private:
   const Table<Platform>& table_;
   Link crowd_ = 0;
   Link others_ = 0;
-  unsigned crowd_size_ = 0;
 };
 
 // Calls add(WakeBatch&), and sends the batch.

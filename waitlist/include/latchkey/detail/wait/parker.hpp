@@ -42,7 +42,7 @@ class Parker {
   // The waker may have left other threads for this one to unpark.
   void finish_park() const noexcept {
     const Link chain = slot_.park_word.exchange(kAwake, std::memory_order_acquire) >> kParkFlagBits;
-    if (chain != 0) unpark_chain(table_, chain, Platform::kRelayWakes);
+    if (chain != 0) unpark_crowd(table_, chain);
   }
 
   // All three steps, on the futex. May return early.
