@@ -1,4 +1,5 @@
-// Prints who waits in a Region. It only reads the file, so it is safe to run on a server that is stuck.
+// Prints a Region's members, and who of them waits for what. It only reads the file, so it is safe to run on
+// a server that is stuck.
 #include <latchkey/inspect.hpp>
 
 #include <cinttypes>
@@ -30,6 +31,13 @@ std::string escaped(std::string_view text) {
   return result;
 }
 
+const char* state(bool alive) { return alive ? "alive" : "dead"; }
+
+std::string target(const latchkey::WaiterInfo& waiter) {
+  if (waiter.kind != latchkey::WaitKind::lock) return std::to_string(waiter.target);
+  return waiter.holder != 0 ? std::to_string(waiter.holder) + " " + state(waiter.holder_alive) : "nobody";
+}
+
 int main(int argc, char** argv) try {
   std::setlocale(LC_CTYPE, "");
   if (argc != 2) {
@@ -37,12 +45,16 @@ int main(int argc, char** argv) try {
     return 2;
   }
   const std::vector<latchkey::WaiterInfo> waiters = latchkey::inspect(argv[1]);
-  std::printf("%8s %8s %-5s %-18s %8s %12s %10s  %s\n", "PROCESS", "THREAD", "STATE", "WAITS FOR", "OFFSET",
-              "TARGET", "SECONDS", "LABEL");
+  std::printf("%8s %s\n", "MEMBER", "STATE");
+  for (const latchkey::MemberInfo& member : latchkey::inspect_members(argv[1])) {
+    std::printf("%8d %s\n", member.process, state(member.alive));
+  }
+  std::printf("\n%8s %8s %-5s %-18s %8s %20s %10s  %s\n", "PROCESS", "THREAD", "STATE", "WAITS FOR", "OFFSET",
+              "TARGET OR HOLDER", "SECONDS", "LABEL");
   for (const latchkey::WaiterInfo& waiter : waiters) {
-    std::printf("%8d %8d %-5s %-18s %8" PRIuPTR " %12" PRIu64 " %10.3f  %s\n", waiter.process, waiter.thread,
-                waiter.alive ? "alive" : "dead", std::string(to_string(waiter.kind)).c_str(), waiter.object,
-                waiter.target, std::chrono::duration<double>(waiter.asleep).count(),
+    std::printf("%8d %8d %-5s %-18s %8" PRIuPTR " %20s %10.3f  %s\n", waiter.process, waiter.thread,
+                state(waiter.alive), std::string(to_string(waiter.kind)).c_str(), waiter.object,
+                target(waiter).c_str(), std::chrono::duration<double>(waiter.asleep).count(),
                 escaped(waiter.label).c_str());
   }
 } catch (const std::exception& error) {

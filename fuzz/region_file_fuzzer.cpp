@@ -106,7 +106,7 @@ void use(const Region& region) {
   static_cast<void>(region.creator().alive());
   static_cast<void>(region.waiters());
   require(!region.lock(region->spin).owner_died(), "a free lock has no dead owner");
-  region->latch.wait_for(1us);
+  static_cast<void>(region->latch.wait_for(1us));
 
   // Until the table is full, so that it takes the slots of the dead.
   std::deque<latchkey::WaitSet> sets;

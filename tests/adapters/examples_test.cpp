@@ -127,6 +127,18 @@ TEST(Examples, InspectShowsTheStuckAndTheDeadWithSafeLabels) {
   EXPECT_THAT(table, ContainsRegex("dead +watermark +8 +88 +[0-9.]+  killed\n"));
 }
 
+TEST(Examples, InspectShowsTheMembersAndALocksHolder) {
+  const auto region = Region<SpinLock>::anonymous();
+  const RegionGuard held = region.lock(*region);
+  const Child stuck([&] { region->lock(); });
+  poll_until([&] { return !region.waiters().empty(); });
+
+  const std::string table = Example("inspect", region.path().c_str()).finish();
+  const std::string holder = std::to_string(::getpid());
+  EXPECT_THAT(table, HasSubstr(holder + " alive\n"));
+  EXPECT_THAT(table, ContainsRegex(std::to_string(stuck.pid()) + " +alive +lock +0 +" + holder + " alive "));
+}
+
 TEST(Examples, InspectNamesAMissingRegion) {
   EXPECT_THAT(Example("inspect", "/no/such\x1b").finish(1),
               AllOf(HasSubstr("/no/such"), Not(HasSubstr("\x1b"))));

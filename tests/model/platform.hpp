@@ -171,6 +171,7 @@ class Process {
   ~Process() {
     require(memory_.slots_in_use() == 0);
     Platform::holders_are_prompt = false;
+    region_of = nullptr;
   }
 
   static Process& current() noexcept { return *instance; }
@@ -234,6 +235,15 @@ struct latchkey::detail::Runtime<latchkey::model::Platform> {
   static model::Table& table_of(const void* object) {
     model::Table* region = Process::region_of != nullptr ? Process::region_of(object) : nullptr;
     return region != nullptr ? *region : own_table();
+  }
+
+  static model::Table* region_of(const void* object) noexcept {
+    return Process::region_of != nullptr ? Process::region_of(object) : nullptr;
+  }
+  static bool with_region_of(const void* object, auto wake) noexcept {
+    const model::Table* region = region_of(object);
+    if (region != nullptr) wake(*region);
+    return region != nullptr;
   }
 
   static std::unique_ptr<WakeFd> borrow_wake_fd() { return Process::current().borrow_wake_fd(); }

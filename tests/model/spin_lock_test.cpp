@@ -11,8 +11,7 @@ using SpinLock = BasicSpinLock<Platform>;
 
 // Returns whether it took the lock from a dead holder.
 bool lock_as_member(Region& region, SpinLock& lock) {
-  const auto is_dead = [&](std::uint32_t member) { return !region.is_alive(member); };
-  return detail::SpinLockAccess::lock_as(lock, region.table().self, is_dead);
+  return detail::SpinLockAccess::take_over(lock, region.table()) == detail::LockOutcome::owner_dead;
 }
 
 TEST(SpinLock, ExcludesAndOrders) {
@@ -64,6 +63,24 @@ TEST(SpinLock, ExactlyOneSurvivorTakesOverFromADeadHolder) {
          survive, survive});
     const int last = lock_as_member(region, lock) ? 1 : 0;
     require(takeovers + last == (died_holding ? 1 : 0));
+  });
+}
+
+TEST(SpinLock, OnlyAHolderThatDiedHoldingItIsReportedDead) {
+  check(kEverySchedule, [] {
+    Process process;
+    allow_slow_holders();
+    Region region;
+    SpinLock lock;
+    Ghost<bool> holds;
+    run({[&] { dying([&] { lock.lock(), holds = true, lock.unlock(), holds = false; }); },
+         [&] {
+           try {
+             lock.lock(), lock.unlock();
+           } catch (const std::system_error&) {
+             require(holds.get());
+           }
+         }});
   });
 }
 

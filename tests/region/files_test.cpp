@@ -526,7 +526,7 @@ TEST_F(Files, ManyCyclesLeaveNothing) {
   for (int cycle = 0; cycle < 100; ++cycle) {
     const SharedRegion region = create({.waiters = 1, .members = 2});
     for (int visit = 0; visit < 5; ++visit) expect_works(open());
-    EXPECT_EQ(names_in(folder).size(), 2U) << "a death FIFO and a wake FIFO";
+    EXPECT_EQ(names_in(folder).size(), 3U) << "the common FIFO, a death FIFO and a wake FIFO";
     expect_removes_all();
   }
 }

@@ -36,6 +36,13 @@ TEST_F(Hosts, NoDescriptorTakesAClosedStreamsNumber) {
     const ClosedStreams closed;
     const SharedRegion first = create();
     const SharedRegion second = open();
+    Latch own;
+    WaitSet set;
+    set.add(own, 0);
+    set.add(first.creator().exited(), 1);
+    set.add(first->ping.latch, 2);
+    if (!set.arm()) return false;
+    second->ping.latch.set();
     return ClosedStreams::are_closed() && can(ClosedStreams::are_closed);
   }));
 }
@@ -218,6 +225,132 @@ TEST_F(Hosts, AnotherUserOfTheGroupMayComeAtAnyMomentOfTheCreation) {
     EXPECT_TRUE(bob.succeeds());
     SharedRegion::remove(path);
   });
+}
+
+// Arms the set, has wake() run, and expects the wake to have arrived by then, long before a second look.
+void expect_prompt(WaitSet& set, const std::function<void()>& wake) {
+  EXPECT_TRUE(set.poll().empty());
+  ASSERT_TRUE(set.arm());
+  wake();
+  EXPECT_TRUE(is_readable(set));
+  EXPECT_FALSE(set.poll().empty());
+}
+
+// What may befall a member after it has joined.
+class Hardship : public RegionTest, public testing::WithParamInterface<std::string_view> {
+ protected:
+  void SetUp() override {
+    if (GetParam() == "NoRights") {
+      SKIP_WITHOUT_OTHER_USERS();
+    }
+    if (GetParam() == "NoDescriptors" && sanitized()) GTEST_SKIP() << "a sanitizer needs descriptors";
+  }
+
+  // In a child. It lasts as long as the child.
+  void befall() {
+    if (GetParam() == "NoRights") {
+      ASSERT_TRUE(become_user(kBob, kGuests));
+    } else if (GetParam() == "NoDescriptors") {
+      shortage_.emplace(0);
+    } else {
+      fs::remove_all(folder);
+      fs::remove(path);
+    }
+  }
+
+ private:
+  std::optional<DescriptorShortage> shortage_;
+};
+
+INSTANTIATE_TEST_SUITE_P(, Hardship, testing::Values("NoRights", "NoDescriptors", "NoNames"),
+                         [](const auto& hardship) { return std::string(hardship.param); });
+
+// Has a stopped child go on to its next stop.
+void run_to_next_stop(const Child& child) {
+  child.resume();
+  await_stopped(child);
+}
+
+TEST_P(Hardship, AMemberStillWakesASleeperInEpollAtOnce) {
+  const SharedRegion region = create();
+  Child waker([&] {
+    ::raise(SIGSTOP);
+    befall();
+    for (std::size_t round = 0; round < 1000; ++round) {  // More than the common FIFO holds.
+      region->ping.send(kMethods[round % 4]);
+      ::raise(SIGSTOP);
+    }
+  });
+  await_stopped(waker);
+  WaitSet set;
+  for (std::size_t round = 0; round < 1000 && !HasFailure(); ++round) {
+    const Source source = region->ping.add_to(set, kMethods[round % 4], round + 1);
+    expect_prompt(set, [&] { run_to_next_stop(waker); });
+    set.remove(source);
+  }
+  waker.resume();
+  EXPECT_TRUE(waker.succeeds());
+}
+
+TEST_P(Hardship, AMemberInEpollIsStillWokenAtOnceAndSeesADeath) {
+  const SharedRegion region = create();
+  Child other = idle_child();
+  const Peer peer = peer_of(region, other.pid());
+  Child sleeper([&] {
+    // The set has its own descriptors already, which it makes when it first waits in any Region.
+    WaitSet set;
+    const auto elsewhere = SharedRegion::anonymous(kSmall);
+    set.add(elsewhere->ping.latch, 0);
+    ASSERT_TRUE(set.arm());
+    std::ignore = set.poll();
+    befall();
+    set.add(peer.exited(), 9);
+    for (std::size_t round = 0; round < 4; ++round) {
+      const Source source = region->ping.add_to(set, kMethods[round], round + 1);
+      expect_prompt(set, [] { ::raise(SIGSTOP); });
+      set.remove(source);
+    }
+    ::raise(SIGSTOP);
+    EXPECT_THAT(tags_of(set.wait()), ElementsAre(9));
+  });
+  await_stopped(sleeper);
+  for (const Method method : kMethods) {
+    region->ping.send(method);
+    run_to_next_stop(sleeper);
+  }
+  other.kill();
+  sleeper.resume();
+  EXPECT_TRUE(sleeper.succeeds());
+}
+
+TEST_F(Hosts, AFifoThatIsDeletedAndMadeAgainStillWakes) {
+  const SharedRegion region = create();
+  expect_works(region);  // Now this member keeps the first FIFO open, to wake by.
+  for (const std::string& name : names_in(folder)) {
+    if (name.ends_with("-b0")) fs::remove(folder / name);
+  }
+  WaitSet set;
+  set.add(region->ping.latch, 0);
+  expect_prompt(set, [&] { region->ping.latch.set(); });
+}
+
+TEST_F(Hosts, AMemberLearnsThatItsRegionHasBeenRemoved) {
+  const std::array<std::function<void()>, 4> removals{
+      [&] { SharedRegion::remove(path); }, [&] { fs::remove(path); }, [&] { fs::remove_all(folder); },
+      [&] { fs::rename(path, home / "moved"); }};
+  for (const auto& remove : removals) {
+    const SharedRegion region = create(kSmall);
+    WaitSet set;
+    set.add(region.removed(), 1);
+    EXPECT_TRUE(set.poll().empty());
+    remove();
+    EXPECT_THAT(tags_of(set.poll()), ElementsAre(1));
+    SharedRegion::remove(path);
+  }
+  const SharedRegion region = create(kSmall);
+  const Sleeper sleeper([&] { EXPECT_EQ(wait_any(region->ping.latch, region.removed()), 1U); });
+  SharedRegion::remove(path);
+  static_cast<void>(create(kSmall));
 }
 
 TEST_F(Hosts, ManyAnonymousRegionsDoNotMakeEachNewOneLookAtAll) {

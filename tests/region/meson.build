@@ -8,7 +8,7 @@ echo_peer = executable(
 
 region_test = executable(
   'region_test',
-  files('crashes_test.cpp', 'files_test.cpp', 'fixture.cpp', 'hosts_test.cpp', 'members_test.cpp', 'second_look_test.cpp'),
+  files('crashes_test.cpp', 'files_test.cpp', 'fixture.cpp', 'hosts_test.cpp', 'locks_test.cpp', 'members_test.cpp', 'second_look_test.cpp'),
   cpp_args: [
     '-DECHO_PEER="@0@"'.format(echo_peer.full_path()),
     '-DFORMAT_1_FILE="@0@"'.format(meson.current_source_dir() / 'format_1.region'),

@@ -35,6 +35,27 @@ concept Lockable = requires(L& lock) {
   lock.unlock();
 };
 
+namespace detail {
+
+// A RegionGuard must know that its holder has not finished.
+void unlock_for_wait(Lockable auto& lock) LATCHKEY_ANALYSIS(no_thread_safety_analysis) {
+  if constexpr (requires { unlock_unfinished(lock); }) {
+    unlock_unfinished(lock);
+  } else {
+    lock.unlock();
+  }
+}
+
+// A lock in a Region throws if its holder has died. Only a lock such as std::unique_lock can then tell its
+// owner that it is not held. With any other the exception ends the program, as in the standard's wait.
+template <Lockable Lock>
+void relock_after_wait(Lock& lock) noexcept(!requires { lock.owns_lock(); })
+    LATCHKEY_ANALYSIS(no_thread_safety_analysis) {
+  lock.lock();
+}
+
+}  // namespace detail
+
 template <class Platform>
 class BasicConditionVariable {
   using StopToken = typename Platform::StopToken;
@@ -199,16 +220,18 @@ class BasicConditionVariable {
       if (std::exchange(first, false) || queues_again) wait.start();
       return false;
     };
-    const auto park = [&, object =
-                              static_cast<const void*>(this)]() LATCHKEY_ANALYSIS(no_thread_safety_analysis) {
-      lock.unlock();
-      const detail::OnExit relock([&lock]() LATCHKEY_ANALYSIS(no_thread_safety_analysis) { lock.lock(); });
+    const auto park = [&, object = static_cast<const void*>(this)] {
+      detail::unlock_for_wait(lock);
+      detail::OnExit relock_on_unwind([&lock]()
+                                          LATCHKEY_ANALYSIS(no_thread_safety_analysis) { lock.lock(); });
       Platform::cancellation_point();
       typename Platform::Spin spin(object);
       const auto notified = [parker = wait.parker()] { return parker.notified(); };
       spin.spin_before_park(notified, until.deadline()) ? wait.parker().finish_park()
                                                         : wait.park(/*cancellable=*/true);
       if (until.reached()) wait.parker().set_waiting(false);
+      relock_on_unwind.dismiss();
+      detail::relock_after_wait(lock);
     };
     return detail::park_until_complete(until, start, park, [&](bool giving_up) {
       return wait.resume([&](bool woken) { return complete(woken, giving_up); });

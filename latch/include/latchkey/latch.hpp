@@ -96,8 +96,11 @@ class BasicLatch {
 
   // `latch` may be gone, and something else mapped in its place: it serves only as a name.
   [[gnu::noinline]] static void wake(const void* latch, Word was) noexcept {
-    const Table& table = was.tag == detail::kRegionTag ? Runtime::table_of(latch) : Runtime::own_table();
-    wake_watchers(table, latch, slot_named_by(was, table, latch));
+    const auto wake_in = [&](const Table& table) {
+      if (was.slot < table.capacity) wake_watchers(table, latch, slot_named_by(was, table, latch));
+    };
+    if (was.tag != detail::kRegionTag) return wake_in(Runtime::own_table());
+    Runtime::with_region_of(latch, wake_in);
   }
 
   // Whoever takes the link out of a slot must wake the rest of the chain. That is the waker who ends the

@@ -1,43 +1,96 @@
-// inspect(path): who waits in a Region, seen from outside.
+// inspect(path) and inspect_members(path): who waits in a Region and who is in it, seen from outside.
 //
-// It needs only to read the file. It does not know the Region's type, is no member, and takes no lock, so it
-// works as well when the members are stuck, stopped or dead.
+// They need only to read the file. They do not know the Region's type, do not join, and take no lock, so they
+// work as well when the members are stuck, stopped or dead.
 #pragma once
 
 #include <latchkey/detail/region/region_folder.hpp>
 #include <latchkey/detail/region/region_layout.hpp>
+#include <latchkey/spin_lock.hpp>
 #include <latchkey/waiters.hpp>
 
 namespace latchkey {
+
+struct MemberInfo {
+  PeerId id{};
+  pid_t process = 0;  // As its own PID namespace has it.
+  bool alive = false;
+};
+
 namespace detail {
 
-template <class IsAlive>
-std::vector<WaiterInfo> waiters_in(const RegionMapping& mapping, IsAlive is_alive) {
-  Table<Platform> table;
-  mapping.describe(table);
-  std::vector<WaiterInfo> found;
-  for_each_waiter(table, reinterpret_cast<std::uintptr_t>(mapping.data()),
-                  [&](MemberId owner, WaiterInfo waiter) {
-                    const std::size_t number = member_index(PeerId{owner});
-                    if (number >= mapping.member_slots().size()) return;
-                    const MemberSlot& slot = mapping.member_slots()[number];
-                    const PeerId occupant = slot.occupant();
-                    waiter.process = slot.occupancy().pid_of(owner);
-                    waiter.alive = member_of(occupant) == owner && is_alive(occupant);
-                    found.push_back(std::move(waiter));
-                  });
-  return found;
+// Reads a Region's tables, and writes nothing.
+class Inspector {
+ public:
+  // `file` holds no lock.
+  Inspector(const RegionMapping& mapping, int file) noexcept : mapping_(mapping), file_(file) {}
+
+  [[nodiscard]] std::vector<MemberInfo> members() const {
+    std::vector<MemberInfo> found;
+    for (const MemberSlot& slot : mapping_.member_slots()) {
+      const PeerId id = slot.occupancy().last();
+      if (id != PeerId{} && !slot.has_left()) found.push_back(member(member_of(id)));
+    }
+    return found;
+  }
+
+  [[nodiscard]] std::vector<WaiterInfo> waiters() const {
+    Table<Platform> table;
+    mapping_.describe(table);
+    std::vector<WaiterInfo> found;
+    for_each_waiter(table, reinterpret_cast<std::uintptr_t>(mapping_.data()),
+                    [&](MemberId owner, WaiterInfo waiter) {
+                      const MemberInfo waiting = member(owner);
+                      const MemberInfo holding =
+                          waiter.kind == WaitKind::lock ? member(holder_of(waiter.object)) : MemberInfo{};
+                      waiter.process = waiting.process;
+                      waiter.alive = waiting.alive;
+                      waiter.holder = holding.process;
+                      waiter.holder_alive = holding.alive;
+                      found.push_back(std::move(waiter));
+                    });
+    return found;
+  }
+
+ private:
+  // Nobody, if its slot has been taken again.
+  [[nodiscard]] MemberInfo member(MemberId number) const noexcept {
+    const std::size_t index = member_index(PeerId{number});
+    if (number == 0 || index >= mapping_.member_slots().size()) return {};
+    const Occupancy<Platform>& occupancy = mapping_.member_slots()[index].occupancy();
+    const PeerId id = occupancy.last();
+    if (member_of(id) != number) return {};
+    return {id, occupancy.pid_of(number), is_member_slot_locked(file_, index) && occupancy.occupant() == id};
+  }
+
+  // The offset comes from the file, which may be damaged.
+  [[nodiscard]] MemberId holder_of(std::uintptr_t offset) const noexcept {
+    if (offset >= mapping_.offsets().end - mapping_.offsets().data || offset % alignof(SpinLock) != 0)
+      return 0;
+    return SpinLockAccess::holder(*reinterpret_cast<const SpinLock*>(mapping_.data() + offset));
+  }
+
+  const RegionMapping& mapping_;
+  int file_;
+};
+
+template <class Rows>
+Rows inspect_file(const std::string& path, Rows (Inspector::*read)() const) {
+  const OpenFile file = open_region_file(path, O_RDONLY).or_throw(path);
+  const RegionHeader header = read_header(file).or_throw(path);
+  const RegionMapping mapping = RegionMapping::map(file.fd.get(), header, PROT_READ).or_throw(path);
+  return (Inspector(mapping, file.fd.get()).*read)();
 }
 
 }  // namespace detail
 
 [[nodiscard]] inline std::vector<WaiterInfo> inspect(const std::filesystem::path& path) {
-  const detail::OpenFile file = detail::open_region_file(path, O_RDONLY).or_throw(path);
-  const detail::RegionHeader header = detail::read_header(file).or_throw(path);
-  const auto mapping = detail::RegionMapping::map(file.fd.get(), header, PROT_READ).or_throw(path);
-  return detail::waiters_in(mapping, [&](PeerId id) {
-    return detail::is_member_slot_locked(file.fd.get(), detail::member_index(id));
-  });
+  return detail::inspect_file(path, &detail::Inspector::waiters);
+}
+
+// The living members, and those that ended without closing the Region, until their slots are taken again.
+[[nodiscard]] inline std::vector<MemberInfo> inspect_members(const std::filesystem::path& path) {
+  return detail::inspect_file(path, &detail::Inspector::members);
 }
 
 }  // namespace latchkey

@@ -119,7 +119,9 @@ class Peer::Exited final : public detail::Awaited<Platform> {
   // Without a death FIFO only a second look can see the exit, and only a member's waits make one.
   void enqueue(detail::Waiter<Platform>& waiter) override {
     if (has_fifo_ || waiter.table().shared() || !peer_.seems_alive()) return;
-    detail::Error(ENOENT, "has been removed, so only its members can wait for a member's exit")
+    detail::Error(
+        ENOENT,
+        "has been removed or has a FIFO that cannot be opened, so only its members can wait for an exit")
         .raise(peer_.membership_->folder().path());
   }
 

@@ -19,16 +19,24 @@
 #include <latchkey/peer.hpp>
 #include <latchkey/spin_lock.hpp>
 
+#include <climits>
+#include <exception>
+
 namespace latchkey {
 
 // Holds a SpinLock that Region::lock() has taken. It must not outlive the Region. In the child of a fork the
 // lock is still the parent's, and the guard leaves it alone.
+//
+// A lock that was taken from a dead holder counts as repaired once its guard lets go. If that happens because
+// of an exception, or inside a ConditionVariable's wait, the next to come finds the holder dead as well.
 class [[nodiscard]] RegionGuard {
  public:
   RegionGuard(RegionGuard&& other) noexcept
       : lock_(other.lock_),
         table_(other.table_),
+        exceptions_(other.exceptions_),
         holder_(std::exchange(other.holder_, 0)),
+        needs_repair_(other.needs_repair_),
         owner_died_(other.owner_died_) {}
   RegionGuard& operator=(RegionGuard&&) = delete;
   ~RegionGuard() { unlock(); }
@@ -37,33 +45,73 @@ class [[nodiscard]] RegionGuard {
   [[nodiscard]] bool owner_died() const noexcept { return owner_died_; }
 
   // Lets go before the end of the scope.
-  void unlock() noexcept LATCHKEY_ANALYSIS(no_thread_safety_analysis) {
-    if (holds()) lock_.unlock();
-    holder_ = 0;
-  }
+  void unlock() noexcept { release(/*keep_mark=*/needs_repair_ && std::uncaught_exceptions() > exceptions_); }
 
   // Takes it again, as cv.wait(guard, predicate) does.
-  void lock() {
-    if (holds()) detail::misuse("RegionGuard::lock: it holds the lock already");
-    table_.members->require_membership();
-    const auto is_dead = [this](detail::MemberId holder) { return !table_.is_alive(holder); };
-    if (detail::SpinLockAccess::lock_as(lock_, table_.self, is_dead)) owner_died_ = true;
-    holder_ = table_.self;
-  }
+  void lock() { acquire(); }
 
  private:
   template <class T>
   friend class Region;
+  friend void unlock_unfinished(RegionGuard& guard) noexcept {
+    guard.count_exceptions();
+    guard.release(guard.needs_repair_);
+  }
+
   RegionGuard(SpinLock& spin_lock, const detail::Table<Platform>& table) : lock_(spin_lock), table_(table) {
-    lock();
+    if (table.offset_of(&spin_lock) >= table.size)
+      detail::misuse("Region::lock: this SpinLock is not in this Region");
   }
 
   [[nodiscard]] bool holds() const noexcept { return holder_ != 0 && holder_ == table_.self; }
 
+  bool acquire(const auto&... until) {
+    if (holds()) detail::misuse("RegionGuard::lock: it holds the lock already");
+    table_.members->require_membership();
+    const detail::LockOutcome outcome = detail::SpinLockAccess::take_over(lock_, table_, until...);
+    if (outcome == detail::LockOutcome::timed_out) return false;
+    holder_ = table_.self;
+    needs_repair_ = outcome == detail::LockOutcome::owner_dead;
+    if (needs_repair_) {
+      owner_died_ = true;
+      count_exceptions();
+    }
+    return true;
+  }
+
+  void count_exceptions() noexcept { exceptions_ = std::min(exceptions_, std::uncaught_exceptions()); }
+
+  void release(bool keep_mark) noexcept {
+    if (holds()) detail::SpinLockAccess::unlock(lock_, keep_mark);
+    holder_ = 0;
+  }
+
   SpinLock& lock_;
   const detail::Table<Platform>& table_;
+  int exceptions_ = INT_MAX;  // How many were under way outside the guard's scope, once that matters.
   detail::MemberId holder_ = 0;
+  bool needs_repair_ = false;
   bool owner_died_ = false;
+};
+
+// Ready once the Region's file or folder has been deleted or replaced. A deletion wakes nobody, so a sleeper
+// sees it at its next second look.
+class RegionRemoved final : public detail::Awaited<Platform> {
+ public:
+  [[nodiscard]] bool try_complete() override { return membership_->is_removed(); }
+  [[nodiscard]] detail::WaitSubject subject() const noexcept override { return {WaitKind::removal}; }
+
+ private:
+  template <class T>
+  friend class Region;
+  explicit RegionRemoved(std::shared_ptr<detail::Membership> membership) noexcept
+      : membership_(std::move(membership)) {}
+
+  [[nodiscard]] bool is_polled() const noexcept override { return true; }
+  [[nodiscard]] detail::Table<Platform>& table() const override { return membership_->table(); }
+  void enqueue(detail::Waiter<Platform>& /*waiter*/) override {}
+
+  std::shared_ptr<detail::Membership> membership_;
 };
 
 template <class T>
@@ -164,22 +212,43 @@ class Region {
 
   [[nodiscard]] MembershipChanged membership_changed() const { return MembershipChanged(membership_); }
 
-  // Takes a SpinLock of this Region in this member's name, so that it can be taken over after a death.
-  // One taken by its own lock() bears no name, and stays locked if its holder dies.
+  // A source for a WaitSet or wait_any, ready once nobody can join because the Region's files are gone.
+  [[nodiscard]] RegionRemoved removed() const { return RegionRemoved(membership_); }
+
+  // Each takes a SpinLock of this Region, from a dead holder if need be. The lock's own calls throw instead.
+
   RegionGuard lock(SpinLock& spin_lock) const {
-    const detail::Table<Platform>& table = membership_->table();
-    if (table.offset_of(&spin_lock) >= table.size)
-      detail::misuse("Region::lock: this SpinLock is not in this Region");
-    return {spin_lock, table};
+    RegionGuard guard(spin_lock, membership_->table());
+    guard.lock();
+    return guard;
+  }
+
+  [[nodiscard]] std::optional<RegionGuard> try_lock(SpinLock& spin_lock) const {
+    return lock_within(spin_lock, detail::kAlready);
+  }
+
+  [[nodiscard]] std::optional<RegionGuard> try_lock_for(SpinLock& spin_lock,
+                                                        const Duration auto& timeout) const {
+    return lock_within(spin_lock, timeout);
+  }
+
+  [[nodiscard]] std::optional<RegionGuard> try_lock_until(SpinLock& spin_lock,
+                                                          const TimePoint auto& time) const {
+    return lock_within(spin_lock, time);
   }
 
   // The waiters of all members.
   [[nodiscard]] std::vector<WaiterInfo> waiters() const {
-    return detail::waiters_in(membership_->mapping(),
-                              [this](PeerId id) { return membership_->member_table().is_alive(id); });
+    return detail::Inspector(membership_->mapping(), membership_->member_table().file().fd.get()).waiters();
   }
 
  private:
+  std::optional<RegionGuard> lock_within(SpinLock& spin_lock, const auto& until) const {
+    RegionGuard guard(spin_lock, membership_->table());
+    if (!guard.acquire(until)) return std::nullopt;
+    return guard;
+  }
+
   explicit Region(std::shared_ptr<detail::Membership> membership, bool anonymous = false) noexcept
       : membership_(std::move(membership)),
         data_(std::launder(reinterpret_cast<T*>(membership_->mapping().data()))),

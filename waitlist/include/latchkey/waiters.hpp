@@ -26,11 +26,15 @@ struct WaiterInfo {
   std::uintptr_t object = 0;
   std::uint64_t target = 0;  // A Watermark's position, or a PeerId.
   std::chrono::nanoseconds asleep{};
+  // For a lock, from Region::waiters() and inspect(): its holder's PID or zero, and whether that one lives.
+  pid_t holder = 0;
+  bool holder_alive = false;
 };
 
 constexpr std::string_view to_string(WaitKind kind) noexcept {
-  constexpr std::array<std::string_view, 7> kNames{"latch", "condition variable", "watermark",  "stop",
-                                                   "peer",  "membership",         "descriptors"};
+  constexpr std::array<std::string_view, 9> kNames{"latch",  "condition variable", "watermark",   "stop",
+                                                   "peer",   "membership",         "descriptors", "lock",
+                                                   "removal"};
   const auto index = static_cast<std::size_t>(kind);
   return index < kNames.size() ? kNames[index] : "unknown";
 }
@@ -40,10 +44,7 @@ namespace detail {
 // Calls visit(owner, info) for each waiter, with `object` counted from `origin`. It only reads.
 template <class Visit>
 void for_each_waiter(const Table<Platform>& table, std::uintptr_t origin, Visit visit) {
-  for (SlotIndex i = 0, extent = table.extent(); i < extent; ++i) {
-    const auto noted = table.noted_at(i);
-    if (!noted) continue;
-    const auto& [owner, facts] = *noted;
+  const auto report = [&](MemberId owner, const WaitFacts& facts) {
     const std::string_view label(facts.label.data(), facts.label.size());
     visit(owner,
           WaiterInfo{.thread = facts.thread,
@@ -52,6 +53,13 @@ void for_each_waiter(const Table<Platform>& table, std::uintptr_t origin, Visit 
                      .object = facts.subject.offset != 0 ? table.base + facts.subject.offset - origin : 0,
                      .target = facts.subject.target,
                      .asleep = std::chrono::nanoseconds(facts.since > 0 ? read_clock() - facts.since : 0)});
+  };
+  for (SlotIndex i = 0, extent = table.extent(); i < extent; ++i) {
+    if (const auto noted = table.noted_at(i)) report(noted->owner, noted->facts);
+  }
+  for (const LockNote<Platform>& row : table.lock_notes) {
+    const MemberId owner = row.owner.load(std::memory_order_relaxed);
+    if (const auto facts = row.note.read(); facts && owner != 0) report(owner, *facts);
   }
 }
 

@@ -60,7 +60,8 @@ class Poller {
     Alarm& alarm = alarms_[deadline.clock == CLOCK_REALTIME ? 1 : 0];
     if (deadline.never() && !alarm.set) return;
     if (!alarm.timer) {
-      Descriptor timer(checked(::timerfd_create(deadline.clock, TFD_CLOEXEC), "timerfd_create"));
+      Descriptor timer =
+          Descriptor::adopt_or_throw(::timerfd_create(deadline.clock, TFD_CLOEXEC), "timerfd_create");
       add(timer.get(), Role::alarm);
       alarm.timer = std::move(timer);
     }
@@ -134,14 +135,7 @@ class Poller {
     return result < 0 && errno == EINTR ? 0 : static_cast<std::size_t>(checked(result, call));
   }
 
-  // Some kernels report a write to a pipe only if the pipe was empty.
-  static void drain(int fd) noexcept {
-    std::array<char, 512> bytes;
-    while (::syscall(SYS_read, fd, bytes.data(), bytes.size()) == std::ssize(bytes)) {
-    }
-  }
-
-  Descriptor epoll_{checked(::epoll_create1(EPOLL_CLOEXEC), "epoll_create1")};
+  Descriptor epoll_ = Descriptor::adopt_or_throw(::epoll_create1(EPOLL_CLOEXEC), "epoll_create1");
   std::array<Alarm, 2> alarms_;  // On the monotonic clock and the wall clock.
   std::vector<epoll_event> ready_{8};
   std::vector<int> own_;  // All but the sources.

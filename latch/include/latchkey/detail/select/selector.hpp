@@ -290,22 +290,28 @@ class Selector {
     });
   }
 
-  static Role role_of(const Group& group) noexcept {
-    return group.ops.table().shared() ? Role::wake_fifo : Role::eventfd;
+  // Only a FIFO of the thread's own is drained. An eventfd never fills, and the common FIFO is its wakers'
+  // job.
+  static void for_each_fd(const Group& group, auto visit) {
+    const Role role = group.ops.table().shared() ? Role::wake_fifo : Role::eventfd;
+    if (group.wake_fd->fd() >= 0) visit(group.wake_fd->fd(), role);
+    if (group.wake_fd->common_fd() >= 0) visit(group.wake_fd->common_fd(), Role::eventfd);
   }
 
   const WakeFd& wake_fd_of(Group& group) {
     if (!group.wake_fd) {
       Members* members = group.ops.table().members;
-      auto wake_fd = members != nullptr ? members->borrow_wake_fd() : Runtime<Platform>::borrow_wake_fd();
-      poller().add(wake_fd->fd(), role_of(group));
-      group.wake_fd = std::move(wake_fd);
+      group.wake_fd = members != nullptr ? members->borrow_wake_fd() : Runtime<Platform>::borrow_wake_fd();
+      OnExit undo([&] { return_wake_fd(group); });
+      for_each_fd(group, [this](int fd, Role role) { poller().add(fd, role); });
+      undo.dismiss();
     }
     return *group.wake_fd;
   }
 
   void return_wake_fd(Group& group) noexcept {
-    if (group.wake_fd) poller_->remove(group.wake_fd->fd(), role_of(group));
+    if (group.wake_fd && poller_)
+      for_each_fd(group, [this](int fd, Role role) { poller_->remove(fd, role); });
     group.wake_fd.reset();
   }
 

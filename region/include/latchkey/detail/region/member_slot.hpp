@@ -25,12 +25,20 @@ class alignas(64) MemberSlot {
   // The caller holds the file lock.
   void occupy(PeerId id) noexcept {
     confirm(now());
+    has_left_.store(false, std::memory_order_relaxed);
     occupancy_.occupy(id);
   }
 
   void vacate(PeerId id) noexcept {
     flag_.revoke(generation_of(id));
     occupancy_.vacate(id);
+  }
+
+  // Whether its last member closed the Region, and did not die. Only inspect_members() asks.
+  [[nodiscard]] bool has_left() const noexcept { return has_left_.load(std::memory_order_relaxed); }
+  void leave(PeerId id) noexcept {
+    has_left_.store(true, std::memory_order_relaxed);
+    vacate(id);
   }
 
   // Called once by the new member's own process. Returns whether its alive flag can work.
@@ -67,6 +75,7 @@ class alignas(64) MemberSlot {
   AliveFlag flag_;
   Occupancy<Platform> occupancy_;
   std::atomic<Nanos> confirmed_at_{0};
+  std::atomic<bool> has_left_{false};
 };
 
 // Makes a request about the file locks of the member slots from `first` on. A count of zero means all of

@@ -22,6 +22,8 @@ class MemberTable {
   MemberTable(const RegionMapping& mapping, const RegionFolder& folder, OpenFile file) noexcept
       : mapping_(mapping), folder_(folder), file_(std::move(file)) {}
 
+  [[nodiscard]] const OpenFile& file() const noexcept { return file_; }
+
   // Null if the id cannot be of this Region.
   [[nodiscard]] MemberSlot* slot(PeerId id) const noexcept {
     return id != PeerId{} && member_index(id) < mapping_.member_slots().size()
@@ -57,7 +59,7 @@ class MemberTable {
 
   // Ends a membership. The slot stays taken until its file lock is released.
   void leave(MemberHandle& handle) const noexcept {
-    if (MemberSlot* row = slot(handle.id)) row->vacate(handle.id);
+    if (MemberSlot* row = slot(handle.id)) row->leave(handle.id);
     handle.death_fifo = {};
     if (handle.id != PeerId{}) folder_.remove_fifo(death_fifo_of(handle.id));
   }
@@ -69,9 +71,10 @@ class MemberTable {
   }
 
   // Members that reach one file by different names have different folders, and could not wake each other.
-  Error check_members_folder() const noexcept {
+  Error check_members_folder(const FifoName& common_fifo) const noexcept {
     const PeerId id = first_living();
-    if (id == PeerId{} || !folder_.lacks(death_fifo_of(id)) || !is_alive(id)) return {};
+    if (id == PeerId{} || !(folder_.lacks(death_fifo_of(id)) || folder_.lacks(common_fifo)) || !is_alive(id))
+      return {};
     return {ESTALE,
             "is in use, but its members' folder is not beside it: it has been moved, linked or mounted "
             "alone, or the folder has been deleted"};
@@ -135,11 +138,10 @@ class MemberTable {
     return listed_generations_.load(std::memory_order_relaxed);
   }
 
-  // Empty if the member is dead, or if the Region has been removed; then waiters find out as they look again.
-  [[nodiscard]] Descriptor open_death_fifo(PeerId id) const {
+  // Empty if the member is dead, or if its FIFO cannot be opened. Then waiters find out as they look again.
+  [[nodiscard]] Descriptor open_death_fifo(PeerId id) const noexcept {
     if (!is_alive(id)) return {};
     Descriptor fifo = folder_.open_fifo(death_fifo_of(id), O_RDONLY);
-    if (!fifo && errno != ENOENT) Error(errno, "cannot have a member's FIFO opened").raise(folder_.path());
     // A FIFO that had no writer when it was opened never hangs up, but it reads as ended.
     char byte = 0;
     if (!fifo || ::syscall(SYS_read, fifo.get(), &byte, 1) != 0) return fifo;

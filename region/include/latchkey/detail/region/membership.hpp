@@ -19,7 +19,6 @@ class Membership final : public Members, public std::enable_shared_from_this<Mem
         member_table_(mapping_, *folder_, std::move(file)) {
     mapping_.describe(table_);
     table_.members = this;
-    this_process().regions.add(table_);
   }
   Membership(const Membership&) = delete;
   Membership& operator=(const Membership&) = delete;
@@ -33,6 +32,20 @@ class Membership final : public Members, public std::enable_shared_from_this<Mem
   [[nodiscard]] Table<Platform>& table() noexcept { return table_; }
   [[nodiscard]] PeerId self() const noexcept { return handle_.id; }
   [[nodiscard]] bool has_left() const noexcept { return left_.load(std::memory_order_relaxed); }
+
+  // Readies the waits and wakes in this Region. It comes before adopt().
+  Error attach(bool holds_folder_lock) noexcept {
+    if (Error error = wake_fifos_.open_common(/*may_make=*/holds_folder_lock)) return error;
+    if (this_process().regions.add(table_)) return {};
+    return {EMFILE, "cannot be opened: this process has 1,024 regions open already"};
+  }
+
+  // Whether its file or its FIFOs have been deleted, so that nobody can join. It asks the kernel.
+  [[nodiscard]] bool is_removed() const noexcept {
+    const OpenFile& file = member_table_.file();
+    return is_unlinked(file.fd.get()) || wake_fifos_.is_common_deleted() ||
+           folder_->has_lost_file(file.status);
+  }
 
   // Makes this process the handle's member. In the child of a fork, this closes the parent's descriptors.
   void adopt(Result<MemberHandle> handle) noexcept {

@@ -48,6 +48,8 @@ class OpenRegions final : private ForkWatcher {
   }
 
   void leave(Membership& membership) noexcept {
+    // A waker may hold a queue's lock in this member's name, which is about to end.
+    this_process().regions.exclude_wakers(membership.table());
     const auto no_fork = forks_->block_forks();
     membership.leave();
     free_closed();

@@ -71,14 +71,17 @@ inline Joined map_region(const std::shared_ptr<RegionFolder>& folder, OpenFile f
 }
 
 // Takes a member slot in a Region whose folder is open.
-inline Error enter(const std::shared_ptr<Membership>& membership, const struct stat& file) {
+inline Error enter(const std::shared_ptr<Membership>& membership, const struct stat& file,
+                   bool holds_folder_lock) {
   const RegionFolder& folder = membership->folder();
   if (folder.is_new() && !has_lost_name(file, AT_FDCWD, folder.path().c_str())) {
     if (Error error = folder.match(file)) return error;
   }
   if (Error error = folder.check_owner(file.st_uid)) return error;
   membership->member_table().mark_dead_if_copy();
-  if (Error error = membership->member_table().check_members_folder()) return error;
+  const FifoName common_fifo = WakeFifos::common_name(membership->mapping().header());
+  if (Error error = membership->member_table().check_members_folder(common_fifo)) return error;
+  if (Error error = membership->attach(holds_folder_lock)) return error;
   return membership->list().join(membership, &RegionFolder::open_file);
 }
 
@@ -96,11 +99,13 @@ inline Joined join_existing(OpenFile file, const std::string& path, const DataTy
   Joined membership = map_region(folder, std::move(file), *header);
   if (membership.error()) return membership;
 
-  // A copy of the file has no folder yet. It is made under the lock, so that no remover misses it.
+  // A copy of the file has no folder or common FIFO yet. They are made under the lock, so that there is only
+  // one of each, and no remover misses them.
   std::optional<FolderLock> lock;
-  Result<bool> made = folder->open() ? lock.emplace(*folder).make_and_take() : false;
+  const bool is_incomplete = folder->open() || folder->lacks(WakeFifos::common_name(*header));
+  Result<bool> made = is_incomplete ? lock.emplace(*folder).make_and_take() : false;
   if (made.error()) return made.error();
-  const Error failure = enter(*membership, status);
+  const Error failure = enter(*membership, status, is_incomplete);
   if (!failure) {
     // A copy may also lack this bit. Only its owner can set it.
     if ((status.st_mode & kSpareFromCleaners) == 0)
@@ -109,6 +114,7 @@ inline Joined join_existing(OpenFile file, const std::string& path, const DataTy
   }
   const bool lost_name = has_lost_name(status, AT_FDCWD, path.c_str());
   const Error removal = folder->check_present();
+  if (*made && lost_name) folder->remove_fifo(WakeFifos::common_name(*header));
   if (*made) folder->discard_unfinished();
   if (lost_name || removal.code() == ENOENT) return {nullptr};
   return removal ? removal : failure;
@@ -171,6 +177,7 @@ inline Joined build_region(const std::shared_ptr<RegionFolder>& folder, const Re
   std::shared_ptr<Membership> membership;
   OnExit undo([&] {
     if (membership) membership->list().leave(*membership);
+    folder->remove_fifo(WakeFifos::common_name(header));
     folder->discard_unfinished();
   });
   Result<OpenFile> file = start_file(*folder, header, request);
@@ -178,6 +185,7 @@ inline Joined build_region(const std::shared_ptr<RegionFolder>& folder, const Re
   Joined mapped = map_region(folder, std::move(*file), header);
   if (mapped.error()) return mapped;
   membership = *mapped;
+  if (Error error = membership->attach(/*holds_folder_lock=*/true)) return error;
   if (Error error = membership->list().join(membership, &RegionFolder::open_unfinished_file)) return error;
   membership->mapping().control().creator.store(membership->self(), std::memory_order_relaxed);
   request.construct(membership->mapping());

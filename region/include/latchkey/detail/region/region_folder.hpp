@@ -13,7 +13,7 @@ namespace latchkey::detail {
 // A FIFO's name. Making one is safe in a signal handler.
 class FifoName {
  public:
-  enum class Kind : char { wake_fifo = 'b', death_fifo = 'm' };
+  enum class Kind : char { wake_fifo = 'b', death_fifo = 'm', common = 'c' };
 
   FifoName(std::uint64_t instance, Kind kind, std::uint64_t number) noexcept {
     char* end = std::to_chars(text_.data(), text_.data() + 16, instance, 16).ptr;
@@ -186,6 +186,10 @@ class RegionFolder {
     // A user whose pipes could hold 64 MiB gets only small ones from then on, in every program.
     ::fcntl(fifo.fd.get(), F_SETPIPE_SZ, 1);
     return std::move(fifo.fd);
+  }
+
+  [[nodiscard]] bool has_lost_file(const struct stat& file) const noexcept {
+    return has_lost_name(file, descriptor(), from_folder_.c_str());
   }
 
   [[nodiscard]] bool lacks(const FifoName& name) const noexcept {

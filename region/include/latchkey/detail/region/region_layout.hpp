@@ -16,6 +16,7 @@ namespace latchkey::detail {
 inline constexpr std::array<char, 8> kRegionMagic{'l', 'a', 't', 'c', 'h', 'k', 'e', 'y'};
 inline constexpr std::uint32_t kRegionFormat = 2;
 inline constexpr std::size_t kMostWaiters = std::size_t{1} << 18;
+inline constexpr std::size_t kLockNotes = 128;
 
 // What a program expects of the user's data.
 struct DataType {
@@ -82,7 +83,8 @@ struct RegionOffsets {
         borrowers(after(members, header.members * sizeof(MemberSlot))),
         wait_slots(after(borrowers, header.waiters * sizeof(MemberId))),
         notes(after(wait_slots, header.waiters * sizeof(Slot<Platform>))),
-        data(after(notes, header.waiters * sizeof(WaitNote<Platform>), kPage)),
+        lock_notes(after(notes, header.waiters * sizeof(WaitNote<Platform>))),
+        data(after(lock_notes, kLockNotes * sizeof(LockNote<Platform>), kPage)),
         extra(after(data, header.data.size, kLargestPage)),
         end(after(extra, header.extra_size, kPage)) {}
 
@@ -94,13 +96,14 @@ struct RegionOffsets {
   }
 
   std::size_t control = after(0, sizeof(RegionHeader));
-  std::size_t members, borrowers, wait_slots, notes, data, extra, end;
+  std::size_t members, borrowers, wait_slots, notes, lock_notes, data, extra, end;
 };
 
 // A change to any of these needs a new kRegionFormat.
 static_assert(kRegionFormat == 2 && sizeof(RegionHeader) == 128 && sizeof(RegionControl) == 128 &&
               sizeof(MemberSlot) == 128 && sizeof(Slot<Platform>) == 64 &&
-              sizeof(WaitNote<Platform>) == 128 && sizeof(WaitQueue<Platform>) == 24);
+              sizeof(WaitNote<Platform>) == 128 && sizeof(LockNote<Platform>) == 192 &&
+              sizeof(WaitQueue<Platform>) == 24);
 static_assert(Joins<Platform>::kKey >> kStateFlagBits == RegionOffsets::after(0, sizeof(RegionHeader)));
 
 // Reads the header without mapping the file, and checks it and the file's size.
@@ -163,6 +166,7 @@ class RegionMapping {
     table.header = &control().table;
     table.slot_array.attach(array<Slot<Platform>>(at_.wait_slots, header_.waiters));
     table.notes.attach(array<WaitNote<Platform>>(at_.notes, header_.waiters));
+    table.lock_notes = array<LockNote<Platform>>(at_.lock_notes, kLockNotes);
     table.capacity = static_cast<SlotIndex>(header_.waiters);
     table.base = reinterpret_cast<std::uintptr_t>(base_);
     table.size = at_.end;

@@ -46,6 +46,12 @@ class Descriptor {
     return adopt(::syscall(SYS_openat, folder, name, flags | O_CLOEXEC, mode));
   }
 
+  static Descriptor adopt_or_throw(long result, std::string_view call) {
+    Descriptor made = adopt(result);
+    if (!made) refuse(errno, call);
+    return made;
+  }
+
   explicit operator bool() const noexcept { return fd_ >= 0; }
   [[nodiscard]] int get() const noexcept { return fd_; }
   int release() noexcept { return std::exchange(fd_, -1); }
@@ -53,6 +59,13 @@ class Descriptor {
  private:
   int fd_ = -1;
 };
+
+// Empties a pipe that does not block. Some kernels report a write to a pipe only if the pipe was empty.
+inline void drain(int fd) noexcept {
+  std::array<char, 512> bytes;
+  while (::syscall(SYS_read, fd, bytes.data(), bytes.size()) == std::ssize(bytes)) {
+  }
+}
 
 // A new descriptor may have a standard stream's number for a moment, before it is moved. Where another
 // thread's write in that moment would do harm, this guard fills the free numbers with descriptors that cannot

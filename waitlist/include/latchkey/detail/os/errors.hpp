@@ -14,9 +14,11 @@
 
 namespace latchkey::detail {
 
+inline constexpr std::string_view kPrefix = "latchkey: ";
+
 // For code that cannot throw. Safe in a signal handler.
 [[noreturn, gnu::cold]] inline void die(std::string_view why) noexcept {
-  for (const std::string_view part : {std::string_view("latchkey: "), why, std::string_view("\n")}) {
+  for (const std::string_view part : {kPrefix, why, std::string_view("\n")}) {
     ::syscall(SYS_write, STDERR_FILENO, part.data(), part.size());
   }
   std::abort();
@@ -27,18 +29,18 @@ template <class Error>
 #ifdef __cpp_exceptions
   throw error;
 #else
-  die(error.what());
+  die(std::string_view(error.what()).substr(kPrefix.size()));
 #endif
 }
 
 // The system, or a limit, said no.
 [[noreturn, gnu::cold]] inline void refuse(int code, std::string_view what) {
-  fail(std::system_error(code, std::generic_category(), std::string("latchkey: ").append(what)));
+  fail(std::system_error(code, std::generic_category(), std::string(kPrefix).append(what)));
 }
 
 // The caller broke a rule.
 [[noreturn, gnu::cold]] inline void misuse(std::string_view what) {
-  fail(std::logic_error(std::string("latchkey: ").append(what)));
+  fail(std::logic_error(std::string(kPrefix).append(what)));
 }
 
 // Passes on the result of a system call, unless it is an error.

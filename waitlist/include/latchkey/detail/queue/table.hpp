@@ -8,6 +8,7 @@
 
 #include <algorithm>
 #include <memory>
+#include <span>
 
 namespace latchkey::detail {
 
@@ -15,17 +16,24 @@ namespace latchkey::detail {
 // late waker never writes to a descriptor that has since come to mean something else.
 class WakeFd {
  public:
-  WakeFd(std::uint32_t number, int fd) noexcept : number_(number), fd_(fd) {}
-  WakeFd(const WakeFd&) = delete;
+  // The thread watches both descriptors. Either may be -1. Wakers empty the common one, which others watch
+  // too.
+  WakeFd(std::uint32_t number, int fd, int common_fd = -1) noexcept
+      : number_(number), fd_(fd), common_fd_(common_fd) {}
   WakeFd& operator=(const WakeFd&) = delete;
   virtual ~WakeFd() = default;  // Gives it back.
 
   [[nodiscard]] std::uint32_t number() const noexcept { return number_; }
   [[nodiscard]] int fd() const noexcept { return fd_; }
+  [[nodiscard]] int common_fd() const noexcept { return common_fd_; }
+
+ protected:
+  WakeFd(const WakeFd&) = default;
 
  private:
   std::uint32_t number_;
   int fd_;
+  int common_fd_;
 };
 
 // What a table that processes share needs from its Region.
@@ -63,6 +71,13 @@ struct alignas(64) TableHeader {
   typename Platform::template Atomic<std::uint32_t> missed_wakes{0};
 };
 
+// For a thread that waits for a lock and has no slot. See lock_wait.hpp.
+template <class Platform>
+struct LockNote {
+  typename Platform::template Atomic<MemberId> owner{0};
+  WaitNote<Platform> note;
+};
+
 // The second half of the seam: how a platform finds tables and per-thread state. See runtime.hpp.
 template <class Platform>
 struct Runtime;
@@ -76,6 +91,7 @@ struct Table {
   TableHeader<Platform>* header = nullptr;
   typename Platform::template Array<Slot<Platform>> slot_array{};
   typename Platform::template Array<WaitNote<Platform>> notes{};
+  std::span<LockNote<Platform>> lock_notes{};
   SlotIndex capacity = 0;
   std::uintptr_t base = 0;  // Objects are named by their distance from here.
   std::size_t size = SIZE_MAX;

@@ -18,7 +18,9 @@ enum class WaitKind : std::uint8_t {
   stop,
   peer,
   membership,
-  descriptors
+  descriptors,
+  lock,
+  removal
 };
 
 namespace detail {

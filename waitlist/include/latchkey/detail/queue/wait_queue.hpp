@@ -42,16 +42,18 @@ class WaitQueue {
 
   // Never waits. If it takes the lock, it runs afterwards(queue) under it.
   void wake(const WakePolicy<Platform> auto& policy, unsigned count, auto afterwards) noexcept {
-    const Table<Platform>& table = Runtime<Platform>::table_of(this);
-    if (table.self == 0) {  // Only a member may take the lock. The Region's waiters look again.
-      table.header->missed_wakes.fetch_add(1, std::memory_order_relaxed);
-      return;
-    }
     const auto deliver = [&](auto& queue) {
       policy.wake(queue, count);
       afterwards(queue);
     };
-    with_lock(table, policy, kNoSpin, deliver, [count](QueueWord& word) { add_pending(word, count); });
+    const auto wake_in = [&](const Table<Platform>& table) {
+      if (table.self == 0) {  // Only a member may take the lock. The Region's waiters look again.
+        table.header->missed_wakes.fetch_add(1, std::memory_order_relaxed);
+        return;
+      }
+      with_lock(table, policy, kNoSpin, deliver, [count](QueueWord& word) { add_pending(word, count); });
+    };
+    if (!Runtime<Platform>::with_region_of(this, wake_in)) wake_in(Runtime<Platform>::own_table());
   }
 
   // The caller orders this after the enqueues that it must see.

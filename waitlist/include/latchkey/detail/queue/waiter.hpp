@@ -7,6 +7,18 @@
 
 namespace latchkey::detail {
 
+// Describes a wait that the calling thread begins now.
+template <class Platform>
+WaitFacts facts_of(const Table<Platform>& table, WaitSubject subject) noexcept {
+  const std::uint64_t offset = subject.object != nullptr ? table.offset_of(subject.object) : 0;
+  WaitFacts facts{.since = Platform::now(CLOCK_MONOTONIC),
+                  .subject = {offset & (UINT64_MAX >> 8), subject.kind, subject.target},
+                  .thread = Runtime<Platform>::thread_id()};
+  facts.label_size =
+      static_cast<std::uint32_t>(Runtime<Platform>::label().copy(facts.label.data(), kLongestLabel));
+  return facts;
+}
+
 template <class Platform>
 class Waiter {
  public:
@@ -65,14 +77,7 @@ class Waiter {
 
   // For waiters() and inspect().
   void write_note(WaitSubject subject) const noexcept {
-    if (!table_->keeps_notes) return;
-    const std::uint64_t offset = subject.object != nullptr ? table_->offset_of(subject.object) : 0;
-    WaitFacts facts{.since = Platform::now(CLOCK_MONOTONIC),
-                    .subject = {offset & (UINT64_MAX >> 8), subject.kind, subject.target},
-                    .thread = Runtime<Platform>::thread_id()};
-    facts.label_size =
-        static_cast<std::uint32_t>(Runtime<Platform>::label().copy(facts.label.data(), kLongestLabel));
-    table_->notes[index_].write(facts);
+    if (table_->keeps_notes) table_->notes[index_].write(facts_of(*table_, subject));
   }
 
   void erase_note() const noexcept {

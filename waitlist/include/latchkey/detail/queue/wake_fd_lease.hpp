@@ -45,8 +45,8 @@ class WakeFdLease {
 // A WakeFd that ends its lease as it goes. It closes `own`, unless that is empty.
 class LeasedWakeFd final : public WakeFd {
  public:
-  LeasedWakeFd(WakeFdLease<Platform> lease, std::uint32_t number, int fd, Descriptor own = {}) noexcept
-      : WakeFd(number, fd), lease_(std::move(lease)), own_(std::move(own)) {}
+  LeasedWakeFd(WakeFdLease<Platform> lease, const WakeFd& wake_fd, Descriptor own = {}) noexcept
+      : WakeFd(wake_fd), lease_(std::move(lease)), own_(std::move(own)) {}
 
  private:
   WakeFdLease<Platform> lease_;

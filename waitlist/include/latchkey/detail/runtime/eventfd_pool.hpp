@@ -18,10 +18,11 @@ class EventfdPool {
       if (!lease) continue;
       raise_to(extent_, number + 1);
       if (entry.fd_plus_one == 0) {
-        entry.fd_plus_one = checked(::eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "eventfd") + 1;
+        entry.fd_plus_one =
+            Descriptor::adopt_or_throw(::eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "eventfd").release() + 1;
       }
       const int fd = entry.fd_plus_one - 1;
-      return std::make_unique<LeasedWakeFd>(std::move(*lease), static_cast<std::uint32_t>(fd), fd);
+      return std::make_unique<LeasedWakeFd>(std::move(*lease), WakeFd(static_cast<std::uint32_t>(fd), fd));
     }
     refuse(EMFILE, "too many wait sets sleep in epoll");
   }

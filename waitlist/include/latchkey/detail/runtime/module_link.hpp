@@ -42,8 +42,8 @@ inline constexpr std::string_view kNoteName = "latchkey.03";
 
 // A change to any of these needs a new version in the note's name and in the link's.
 static_assert(sizeof(Slot<Platform>) == 64 && sizeof(WaitNote<Platform>) == 128 &&
-              sizeof(WaitQueue<Platform>) == 24 && sizeof(Table<Platform>) == 312 &&
-              sizeof(Process) == 17088);
+              sizeof(WaitQueue<Platform>) == 24 && sizeof(Table<Platform>) == 328 &&
+              sizeof(Process) == 29440);
 
 // Null if a segment of notes names none.
 inline ModuleLink* link_in(char* note, const char* end, std::size_t alignment) noexcept {

@@ -9,9 +9,19 @@ template <>
 struct Runtime<Platform> {
   static Table<Platform>& own_table() noexcept { return this_process().table; }
 
+  // Null outside a Region.
+  static Table<Platform>* region_of(const void* object) noexcept {
+    return this_process().regions.find(object);
+  }
+
   static Table<Platform>& table_of(const void* object) noexcept {
-    Table<Platform>* region = this_process().regions.find(object);
+    Table<Platform>* region = region_of(object);
     return region != nullptr ? *region : own_table();
+  }
+
+  // For a waker, whose Region a woken thread may be closing. See RegionRegistry::with_pinned().
+  static bool with_region_of(const void* object, auto wake) noexcept {
+    return this_process().regions.with_pinned(object, wake);
   }
 
   static std::unique_ptr<WakeFd> borrow_wake_fd() { return this_process().eventfds.borrow(own_table()); }
