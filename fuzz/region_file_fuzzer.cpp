@@ -72,8 +72,7 @@ RegionHeader header_of(const std::string& file) {
 // The user's data is zeroed: the library cannot check it, nor the links that hang from it.
 std::string damaged(std::string file, std::uint8_t flags, std::span<const std::uint8_t> edits) {
   const RegionOffsets at(header_of(file));
-  const std::size_t tables_end =
-      at.notes + header_of(file).waiters * sizeof(latchkey::detail::WaitNote<latchkey::Platform>);
+  const std::size_t tables_end = at.lock_notes + sizeof(latchkey::detail::LockNote<latchkey::Platform>);
   std::size_t last = 0;
   for (; edits.size() >= 3; edits = edits.subspan(3)) {
     last = (edits[0] + 256U * edits[1]) % tables_end;

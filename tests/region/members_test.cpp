@@ -46,8 +46,9 @@ void play_ping_pong(const SharedRegion& region, const Peer& peer) {
 // Whether its alive flag shows it alive, with no question to the kernel.
 bool is_alive_without_asking(const Peer& peer) {
   return can([&] {
-    const Peer fresh = peer;
-    if (!fresh.alive()) return false;  // A Peer's first call may ask.
+    Peer fresh;
+    fresh = peer;
+    if (!fresh.alive()) return false;  // The first call on a copy may ask, and the next few hundred do not.
     forbid({SYS_fcntl});
     return fresh.alive();
   });
