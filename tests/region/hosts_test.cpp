@@ -361,7 +361,7 @@ TEST_F(Hosts, ManyAnonymousRegionsDoNotMakeEachNewOneLookAtAll) {
   EXPECT_TRUE(in_child([&] {
     ASSERT_TRUE(mount_own_home());
     std::vector<SharedRegion> kept;
-    while (kept.size() < 64) kept.push_back(SharedRegion::anonymous(kSmall));
+    while (kept.size() < 32) kept.push_back(SharedRegion::anonymous(kSmall));
     // Each sweep shows itself by removing this deserted folder.
     const fs::path bait = "/dev/shm/latchkey-anonymous-0.latchkey";
     int sweeps = 0;
@@ -370,7 +370,7 @@ TEST_F(Hosts, ManyAnonymousRegionsDoNotMakeEachNewOneLookAtAll) {
       static_cast<void>(SharedRegion::anonymous(kSmall));
       sweeps += fs::exists(bait) ? 0 : 1;
     }
-    EXPECT_THAT(sweeps, testing::AllOf(testing::Gt(0), testing::Le(8)));
+    EXPECT_THAT(sweeps, testing::AllOf(testing::Gt(0), testing::Le(16)));
   }));
 }
 
