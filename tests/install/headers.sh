@@ -59,6 +59,12 @@ only_our_errors() {
     fail "$header gives other errors: $(<errors)"
 }
 
+errors_say() {
+  for hint in "$@"; do
+    grep -qF "$hint" errors || fail "no message says '$hint': $(<errors)"
+  done
+}
+
 # The compiler's message for each common mistake quotes a hint.
 mistakes() {
   local -A hints=(
@@ -76,9 +82,7 @@ mistakes() {
     printf '%s\n' "${!hints[@]}" '}'
   } | refused deleted -std=c++20
   [[ $(grep -c 'error:.*deleted' errors) == "${#hints[@]}" ]] || fail "not one error for each: $(<errors)"
-  for hint in "${hints[@]}"; do
-    grep -qF "$hint" errors || fail "no message says '$hint': $(<errors)"
-  done
+  errors_say "${hints[@]}"
 }
 
 # Each is a member of a Region's type, and what the message about it says.
@@ -111,9 +115,7 @@ process_local_members() {
     done
   } >members.cpp
   refused 'static assert' -std=c++20 "$@" <members.cpp
-  for hint in "${hints[@]}"; do
-    grep -q "error:.*$hint" errors || fail "no message says '$hint': $(<errors)"
-  done
+  errors_say "${hints[@]}"
   for member in $(seq "$number"); do
     grep -qw "S$member" errors || fail "this compiles: $(grep -w "S$member" members.cpp)"
   done

@@ -357,6 +357,7 @@ TEST_F(Files, DamageIsRefusedAndUnchanged) {
        {std::pair(at.control, at.members), {at.members, at.borrowers}, {at.wait_slots, at.notes}}) {
     with_bytes_flipped(from, to);
     expect_refused_unchanged(EBADMSG, "out of range");
+    EXPECT_TRUE(refuses(EBADMSG, "out of range", [&] { static_cast<void>(inspect(path)); }));
   }
   for (const std::size_t size :
        {std::size_t{1}, sizeof header - 1, sizeof header, whole.size() - 1, whole.size() + 1}) {

@@ -65,7 +65,6 @@ inline Joined map_region(const std::shared_ptr<RegionFolder>& folder, OpenFile f
                          const RegionHeader& header) {
   Result<RegionMapping> mapping = RegionMapping::map(file.fd.get(), header, PROT_READ | PROT_WRITE);
   if (mapping.error()) return mapping.error();
-  if (!mapping->plausible()) return Error(EBADMSG, "is damaged: its tables are out of range");
   return std::make_shared<Membership>(OpenRegions::of_this_module(), folder, std::move(*mapping),
                                       std::move(file));
 }

@@ -135,7 +135,9 @@ class RegionMapping {
   static Result<RegionMapping> map(int file, const RegionHeader& header, int protection) noexcept {
     void* memory = ::mmap(nullptr, RegionOffsets(header).end, protection, MAP_SHARED, file, 0);
     if (memory == MAP_FAILED) return Error(errno, "cannot be mapped");
-    return RegionMapping(header, static_cast<std::byte*>(memory));
+    RegionMapping mapping(header, static_cast<std::byte*>(memory));
+    if (!mapping.plausible()) return Error(EBADMSG, "is damaged: its tables are out of range");
+    return mapping;
   }
 
   RegionMapping(RegionMapping&& other) noexcept
@@ -179,11 +181,14 @@ class RegionMapping {
       if (id != PeerId{} && member_index(id) != number) return false;
     }
     const auto in_range = [this](const Slot<Platform>& slot) {
-      const WaitKey key = key_in(slot.state.load(std::memory_order_relaxed));
+      const std::uint64_t state = slot.state.load(std::memory_order_relaxed);
+      const WaitKey key = key_in(state);
       const std::size_t offset = key >> kStateFlagBits;
-      return slot.parent.load(std::memory_order_relaxed) / kMostChildren <= header_.waiters &&
+      const std::uint32_t parent = slot.parent.load(std::memory_order_relaxed);
+      return (parent == 0 || parent / kMostChildren - 1 < header_.waiters) &&
              slot.park_word.load(std::memory_order_relaxed) >> kParkFlagBits <= header_.waiters &&
              slot.next_watcher.load(std::memory_order_relaxed) <= header_.waiters &&
+             ((state & kLinked) == 0 || offset % alignof(WaitQueue<Platform>) == 0) &&
              (key == 0 || key == Joins<Platform>::kKey || (offset >= at_.data && offset < at_.end));
     };
     return std::ranges::all_of(array<Slot<Platform>>(at_.wait_slots, header_.waiters), in_range) &&
