@@ -65,6 +65,27 @@ errors_say() {
   done
 }
 
+open_function() {
+  include latchkey.hpp
+  echo 'using namespace latchkey; void f(WaitSet& set, Latch& latch, ConditionVariable& cv, Watermark& mark, SpinLock& lock,
+          std::stop_token stop, std::chrono::seconds span, std::chrono::steady_clock::time_point time, bool (*ready)()) {'
+}
+
+# Each result that can mean failure must be used.
+dropped_results() {
+  local calls=(
+    'mark.wait('{,stop\,}' 1);' {mark,latch,cv}.'wait_'{'for(stop, span','until(stop, time'}@ {mark,latch,cv}.'wait_'{'for(span','until(time'}@
+    'latch.wait(stop);' 'cv.wait(stop, ready);' 'set.wait_for(span);' 'set.wait_until(time);'
+    'wait_any_for(span, latch);' 'wait_any_until(time, latch);'
+  )
+  {
+    open_function
+    printf '%s\n' "${calls[@]}" | sed '/^mark/s/@/, 1);/; /^cv/s/@/, ready);/; s/@/);/'
+    echo 'cv.wait_for(lock, span); cv.wait(lock, stop, ready); }' # As in the standard library.
+  } | refused "ignoring return value" -std=c++20 -Werror=unused-result
+  [[ $(grep -c 'error:' errors) == "${#calls[@]}" ]] || fail "not one error for each: $(<errors)"
+}
+
 # The compiler's message for each common mistake quotes a hint.
 mistakes() {
   local -A hints=(
@@ -75,14 +96,26 @@ mistakes() {
     ['latch.wait_for(100);']='A timeout needs a unit'
     ['mark.wait_for(5, std::chrono::seconds(1));']='The timeout comes first'
     ['cv.wait(latch.is_set());']='Pass a function'
+    ['cv.wait(lock, latch.is_set());']='Pass a function'
+    ['cv.wait(lock, [&] { latch.set(); });']='Pass a function'
+    ['cv.wait_for(lock, span, true);']='a function that returns the condition'
+    ['cv.wait_until(time, [&] { latch.set(); });']='a function that returns the condition'
+    ['set.add(cv.when(true), 1);']='Pass a function'
+    ['cv.wait_for(lock, time);']='Pass a duration'
+    ['latch.wait_for(time);']='A time point goes with wait_until'
+    ['mark.wait_for(time, 1);']='A time point goes with wait_until'
+    ['mark.wait_until(span, 1);']='A duration goes with wait_for'
+    ['set.wait_for(time);']='A time point goes with wait_until'
+    ['latchkey::wait_any_for(time, latch);']='A time point goes with wait_any_until'
   )
   {
-    include latchkey.hpp
-    echo 'using namespace latchkey; void f(WaitSet& set, Latch& latch, ConditionVariable& cv, Watermark& mark) {'
+    open_function
     printf '%s\n' "${!hints[@]}" '}'
   } | refused deleted -std=c++20
   [[ $(grep -c 'error:.*deleted' errors) == "${#hints[@]}" ]] || fail "not one error for each: $(<errors)"
   errors_say "${hints[@]}"
+  dropped_results
+  { include latchkey.hpp && echo 'struct Mine : latchkey::Waitable { Mine() {} };'; } | refused private -std=c++20
 }
 
 # Each is a member of a Region's type, and what the message about it says.
