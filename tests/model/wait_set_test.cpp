@@ -154,6 +154,44 @@ TEST(WaitSet, AnIdleOneIsNoWaiterOfItsLatchAndStillHearsIt) {
   });
 }
 
+TEST(WaitSet, ALateSetterOfAnotherLatchCutsNobodyOff) {
+  check(within(3), [] {
+    Process process;
+    Latch first;
+    Latch second;
+    Ghost<unsigned> timed_out;
+    WaitSet set;
+    set.add(second, 0);
+    process.last_slot() = 3;
+    require(set.wait_for(kBriefly).empty());
+    run({[&] {
+           std::ignore = first.wait_for(kBriefly), std::ignore = second.wait_for(kBriefly);  // In one slot.
+           ++timed_out.edit();
+           set.wait();
+         },
+         [&] { first.set(), await_count(timed_out), second.set(); }});
+  });
+}
+
+TEST(WaitSet, ALateSetterOfTheSameLatchCutsNobodyOff) {
+  check(within(2), [] {
+    Process process;
+    Latch latch;
+    Ghost<unsigned> rearmed;
+    std::array<WaitSet, 2> sets;
+    for (WaitSet& set : sets) set.add(latch, 0);
+    require(sets[0].arm());
+    run({[&] {
+           const bool was_set = !sets[0].poll().empty();
+           latch.reset();
+           if (was_set) std::ignore = sets[1].wait_for(kBriefly), std::ignore = sets[0].arm(), sets[0].poll();
+           ++rearmed.edit();
+           sets[1].wait();
+         },
+         [&] { latch.set(), await_count(rearmed), latch.set(); }});
+  });
+}
+
 TEST(WaitSet, TwoSourcesBecomeReadyAtOnce) {
   check(within(2), [] {
     Process process;

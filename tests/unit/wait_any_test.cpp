@@ -51,5 +51,13 @@ TEST(WaitAny, TakesANamedWaitableAgainAndAgain) {
   EXPECT_EQ(wait_any(reached), 0U);
 }
 
+TEST(WaitAny, TakesOneLatchTwiceInASlotThatAnotherThreadHad) {
+  Latch latch;
+  detail::SlotIndex slot = 0;
+  Thread([&] { std::ignore = latch.wait_for(1ms), slot = detail::Runtime<Platform>::last_slot(); }).join();
+  detail::Runtime<Platform>::last_slot() = slot;
+  EXPECT_FALSE(wait_any_for(1ms, latch, latch));
+}
+
 }  // namespace
 }  // namespace latchkey::test

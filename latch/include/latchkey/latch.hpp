@@ -97,17 +97,18 @@ class BasicLatch {
   // `latch` may be gone, and something else mapped in its place: it serves only as a name.
   [[gnu::noinline]] static void wake(const void* latch, Word was) noexcept {
     const auto wake_in = [&](const Table& table) {
-      if (was.slot < table.capacity) wake_watchers(table, latch, slot_named_by(was, table, latch));
+      if (was.slot < table.capacity) wake_watchers(table, slot_named_by(was, table, latch), table.key_of(latch));
     };
     if (was.tag != detail::kRegionTag) return wake_in(Runtime::own_table());
     Runtime::with_region_of(latch, wake_in);
   }
 
   // Whoever takes the link out of a slot must wake the rest of the chain. That is the waker who ends the
-  // slot's watch, or else its owner.
-  static void wake_watchers(const Table& table, const void* latch, detail::Link chain) noexcept {
+  // slot's watch, or else its owner. A late waker may get a link of the slot's next wait, on another Latch.
+  static void wake_watchers(const Table& table, detail::Link chain,
+                            detail::WaitKey key = detail::kAnyKey) noexcept {
     detail::wake_now(table, [&](detail::WakeBatch<Platform>& batch) {
-      while (chain != 0 && batch.add_if_watching(chain - 1, table.key_of(latch))) {
+      while (chain != 0 && batch.add_if_watching(chain - 1, std::exchange(key, detail::kAnyKey))) {
         chain = take_link(table.slot(chain - 1));
       }
     });
@@ -118,9 +119,9 @@ class BasicLatch {
     return slot.next_watcher.exchange(0, std::memory_order_acquire);
   }
 
-  static void unwatch(const Waiter& waiter, const void* latch) noexcept {
+  static void unwatch(const Waiter& waiter) noexcept {
     waiter.unwatch();
-    if (const detail::Link rest = take_link(waiter.slot())) wake_watchers(waiter.table(), latch, rest);
+    if (const detail::Link rest = take_link(waiter.slot())) wake_watchers(waiter.table(), rest);
   }
 
   void watch(const Waiter& waiter) {
@@ -128,17 +129,20 @@ class BasicLatch {
     const Word own{.slot = waiter.index() & ((1U << detail::kSlotIndexBits) - 1),
                    .member = table.self & ((1U << detail::kMemberIdBits) - 1),
                    .tag = table.tag & ((1U << detail::kTagBits) - 1)};
-    unwatch(waiter, this);
-    waiter.watch(table.key_of(this));
-    for (std::uint64_t seen = 0;
-         !word_.compare_exchange_strong(seen, own.bits(), std::memory_order_acq_rel);) {
-      // No setter knows of this waiter, so it must not park if another thread resets before it looks.
-      if (seen == kSet) return wake_watchers(table, this, waiter.index() + 1);
+    unwatch(waiter);
+    for (std::uint64_t seen = 0; seen != kSet;) {
       detail::Link earlier = seen != 0 ? slot_named_by(Word::from(seen), table, this) : 0;
       if (earlier == waiter.index() + 1) earlier = 0;
       if (earlier != 0) require_one_thread(table, earlier - 1);
+      // The link comes first, so that whoever ends the watch finds it.
       waiter.slot().next_watcher.store(earlier, std::memory_order_release);
+      waiter.watch(table.key_of(this));
+      if (word_.compare_exchange_strong(seen, own.bits(), std::memory_order_release,
+                                        std::memory_order_acquire))
+        return;
     }
+    // No setter knows of this waiter, so it must not park if another thread resets before it looks.
+    wake_watchers(table, waiter.index() + 1);
   }
 
   void require_one_thread(const Table& table, detail::SlotIndex earlier) const {
@@ -169,7 +173,7 @@ class BasicLatch<Platform>::IsSet final : public detail::Awaited<Platform> {
 
  private:
   void enqueue(Waiter& waiter) override { latch_->watch(waiter); }
-  void cancel(const Waiter& waiter, bool /*used_wake*/) noexcept override { unwatch(waiter, latch_); }
+  void cancel(const Waiter& waiter, bool /*used_wake*/) noexcept override { unwatch(waiter); }
 
   BasicLatch* latch_;
 };

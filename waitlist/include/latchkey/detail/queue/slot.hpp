@@ -18,6 +18,7 @@ inline constexpr unsigned kMemberIdBits = 30;
 // Names an object within a table, at any mapping address. Its low bits are zero, to make room for flags.
 using WaitKey = std::uint64_t;
 inline constexpr unsigned kStateFlagBits = 8;
+inline constexpr WaitKey kAnyKey = 1;
 
 // Slot::state is zero, or a WaitKey and some of these flags.
 inline constexpr std::uint64_t kQueued = 1;        // On that queue's list of waiters.

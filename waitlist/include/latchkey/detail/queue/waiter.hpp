@@ -22,10 +22,11 @@ WaitFacts facts_of(const Table<Platform>& table, WaitSubject subject) noexcept {
 template <class Platform>
 class Waiter {
  public:
-  // A slot on which a thread can park.
+  // A slot on which this thread is about to park.
   explicit Waiter(Table<Platform>& table) : Waiter(table, Runtime<Platform>::last_slot(), 0) {
     Runtime<Platform>::last_slot() = index_;
     slot().park_word.store(kAwake, std::memory_order_relaxed);
+    slot().thread.store(table.this_thread(), std::memory_order_relaxed);
   }
 
   // A slot whose wakes go to `parent`, as the child of that number.

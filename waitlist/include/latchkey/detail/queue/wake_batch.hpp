@@ -103,7 +103,7 @@ class WakeBatch {
     auto& state = table_.slot(index).state;
     std::uint64_t seen = state.load(std::memory_order_relaxed);
     do {
-      if (key_in(seen) != key || (seen & kWatching) == 0) return false;
+      if ((key != kAnyKey && key_in(seen) != key) || (seen & kWatching) == 0) return false;
     } while (!state.compare_exchange_strong(seen, (seen & kLinked) != 0 ? seen - kWatching : 0,
                                             std::memory_order_acq_rel, std::memory_order_relaxed));
     add(index);

@@ -28,7 +28,6 @@ class ThreadWait {
  public:
   ThreadWait(Awaited<Platform>& source, const Until<Platform>& until)
       : source_(source), until_(until), op_(Waiter<Platform>(source.table())) {
-    parker().set_waiting(true);
     op_.waiter().write_note(source.subject());
     if (until.stop() != nullptr) stop_.emplace(*until.stop(), parker());
   }
