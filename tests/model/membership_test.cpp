@@ -32,41 +32,41 @@ TEST(Membership, AWatcherSeesAJoinerOrIsWoken) {
     Process process;
     Region region({.fresh = maybe()});
     Joins joins;
-    Occupancy seat;
-    const PeerId id = seat.next(0, 1);
-    run({[&] { seat.occupy(id), joins.announce(region.table()); },
+    Occupancy row;
+    const PeerId id = row.next(0, 1);
+    run({[&] { row.occupy(id), joins.announce(region.table()); },
          [&] {
            const NextJoin join(joins);
-           if (seat.occupant() != id) detail::block<Platform>(join, {});
-           require(seat.occupant() == id);
+           if (row.occupant() != id) detail::block<Platform>(join, {});
+           require(row.occupant() == id);
          }});
   });
 }
 
 TEST(Membership, OfTwoThatLeaveAtOnceOneSeesThatItIsTheLast) {
   check(kEverySchedule, [] {
-    std::array<Occupancy, 2> seats;
-    for (std::size_t number = 0; number < 2; ++number) seats[number].occupy(seats[number].next(number, 1));
+    std::array<Occupancy, 2> rows;
+    for (std::size_t number = 0; number < 2; ++number) rows[number].occupy(rows[number].next(number, 1));
     Ghost<unsigned> alone;
     const auto leave = [&](std::size_t own) {
-      seats[own].vacate(seats[own].last());
-      if (seats[1 - own].occupant() == PeerId{}) ++alone.edit();
+      rows[own].vacate(rows[own].last());
+      if (rows[1 - own].occupant() == PeerId{}) ++alone.edit();
     };
     run({[&] { leave(0); }, [&] { leave(1); }});
     require(alone.get() > 0);
   });
 }
 
-TEST(Membership, NoMemberHasThePidOfAnotherInItsSeat) {
+TEST(Membership, NoMemberHasThePidOfAnotherInItsSlot) {
   check(kEverySchedule, [] {
-    Occupancy seat;
-    const PeerId first = seat.next(0, 1);
-    seat.occupy(first), seat.set_pid(11), seat.vacate(first);
-    const PeerId second = seat.next(0, 1);
-    run({[&] { seat.occupy(second), seat.set_pid(22); },
+    Occupancy row;
+    const PeerId first = row.next(0, 1);
+    row.occupy(first), row.set_pid(11), row.vacate(first);
+    const PeerId second = row.next(0, 1);
+    run({[&] { row.occupy(second), row.set_pid(22); },
          [&] {
-           require(seat.pid_of(detail::member_of(first)) != 22);
-           if (seat.occupant() == second) require(seat.pid_of(detail::member_of(second)) != 11);
+           require(row.pid_of(detail::member_of(first)) != 22);
+           if (row.occupant() == second) require(row.pid_of(detail::member_of(second)) != 11);
          }});
   });
 }

@@ -1,4 +1,4 @@
-// Each scenario goes in rounds, and a round ends only if every wake in it arrives: nothing else would rouse
+// Each scenario goes in rounds, and a round ends only if every wake in it arrives: nothing else would wake
 // its sleepers. Plain data travels with the wakes, for ThreadSanitizer to check.
 #include <latchkey/latchkey.hpp>
 
