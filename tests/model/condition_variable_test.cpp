@@ -54,6 +54,7 @@ TEST(ConditionVariable, ANewOneNeedsNoHeavyFence) {
     queue_and_leave(cv);  // In the model, only this keeps the fence through a notify.
     Platform::refuses_heavy_fence = true;
     run({[&] { cv.wait(done.predicate()); }, [&] { done.raise(), notify_either(cv); }});
+    require(process.table().can_fence.load(std::memory_order_relaxed));
   });
 }
 

@@ -245,6 +245,17 @@ TEST(Death, NotifiesSkipTheDeadAtOnce) {
   });
 }
 
+TEST(Death, LeavesNoHalfMadeLinkForTheNextWaiter) {
+  check(within(1), [] {
+    Shared s;
+    allow_time(200us);
+    run({[&] { dying([&] { queue_and_leave(s.cv); }); },
+         [&] { s.region.await_death(1), s.cv.wait(s.done.predicate()); },
+         [&] { await_sleep(2), s.done.raise(), s.cv.notify_all(); }});
+    s.require_whole();
+  });
+}
+
 TEST(Death, ANotifyTakesOverFromAHolderKnownToBeDead) {
   check(within(1), [] {
     Shared s;

@@ -133,12 +133,39 @@ TEST(SlowHolder, AWaiterWithAWakeTokenQueuesAgain) {
   });
 }
 
+TEST(SlowHolder, TheVariableIsDestroyedBeforeAHolderWakesTheBlocked) {
+  // Holds its thread between queueing and parking, until thread 1 has gone to sleep a second time.
+  struct SlowToUnlock {
+    void lock() const { mutex.lock(); }
+    void unlock() const { mutex.unlock(), ++queued.edit(), await_count(sleeps[1], 2); }
+
+    Mutex& mutex;
+    Ghost<unsigned>& queued;
+  };
+  check(within(2), [] {
+    Process process;
+    Guarded shared;
+    Ghost<unsigned> queued;
+    run({[&] { shared.consume(); },
+         [&] {
+           await_sleep(1);
+           const SlowToUnlock lock{shared.mutex, queued};
+           lock.lock(), shared.cv->wait(lock), shared.mutex.unlock();
+           shared.add(), shared.cv->notify_all(), shared.cv.reset();
+         },
+         [&] {
+           await_count(queued), Lock{shared.mutex}, shared.cv->notify_one();
+           allow_slow_holders(), shared.cv->notify_one();
+         }});
+  });
+}
+
 TEST(SlowHolder, TheVariableIsDestroyedAsAWaiterAbandonsItsSlot) {
   check(kEveryScheduleIfDeep, [] {
     Process process({.slots = 1});
     allow_slow_holders();
     Guarded shared;
-    Latch next;
+    Watermark next;
     Ghost<unsigned> locked;
     allow_time(2s);
     run({[&] {
@@ -146,7 +173,7 @@ TEST(SlowHolder, TheVariableIsDestroyedAsAWaiterAbandonsItsSlot) {
            ++locked.edit();
            shared.cv->wait_for(lock, kBriefly);
            lock.unlock();
-           std::ignore = next.wait_for(kBriefly);
+           std::ignore = next.wait_for(kBriefly, 1);
          },
          [&] { await_count(locked), Lock{shared.mutex}, shared.cv->notify_all(), shared.cv.reset(); }});
   });

@@ -97,7 +97,8 @@ class BasicLatch {
   // `latch` may be gone, and something else mapped in its place: it serves only as a name.
   [[gnu::noinline]] static void wake(const void* latch, Word was) noexcept {
     const auto wake_in = [&](const Table& table) {
-      if (was.slot < table.capacity) wake_watchers(table, slot_named_by(was, table, latch), table.key_of(latch));
+      if (was.slot < table.capacity)
+        wake_watchers(table, slot_named_by(was, table, latch), table.key_of(latch));
     };
     if (was.tag != detail::kRegionTag) return wake_in(Runtime::own_table());
     Runtime::with_region_of(latch, wake_in);
@@ -146,7 +147,7 @@ class BasicLatch {
   }
 
   void require_one_thread(const Table& table, detail::SlotIndex earlier) const {
-    if (table.slot(earlier).state.load(std::memory_order_acquire) != (table.key_of(this) | detail::kWatching))
+    if (table.slot(earlier).state.load(std::memory_order_relaxed) != (table.key_of(this) | detail::kWatching))
       return;
     const std::uint64_t thread = table.waiting_thread(earlier);
     if (thread == 0 || thread == table.this_thread()) return;

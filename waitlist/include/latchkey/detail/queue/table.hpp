@@ -126,6 +126,7 @@ struct Table {
   // and returns that one. The slots may be changing owners, so the way is bounded.
   SlotIndex climb(SlotIndex index, auto visit) const noexcept {
     for (unsigned depth = 0; depth < kDeepestTree; ++depth) {
+      // Survives mutation: a late waker needs it to find a new parent's segment, and the model has only one.
       const std::uint32_t parent = slot(index).parent.load(std::memory_order_acquire);
       if (parent == 0) break;
       index = parent / kMostChildren - 1;

@@ -128,9 +128,10 @@ class WaitQueue {
 
   // Returns the slot's new state.
   static std::uint64_t update(Slot<Platform>& slot, auto change) noexcept {
-    std::uint64_t seen = slot.state.load(std::memory_order_acquire);
+    std::uint64_t seen = slot.state.load(std::memory_order_relaxed);
     while (change(seen) != seen &&
-           !slot.state.compare_exchange_strong(seen, change(seen), std::memory_order_acq_rel)) {
+           !slot.state.compare_exchange_strong(seen, change(seen), std::memory_order_release,
+                                               std::memory_order_relaxed)) {
     }
     return change(seen);
   }
@@ -146,7 +147,7 @@ class WaitQueue {
       add_pending(word, unused_wakes);
       word.has_abandoned = true;
     });
-    if (!unlinked) table.slot(index).state.fetch_xor(kCancelling | kAbandoned, std::memory_order_release);
+    if (!unlinked) table.slot(index).state.fetch_xor(kCancelling | kAbandoned, std::memory_order_relaxed);
   }
 
   // Runs change(LockedQueue&) under the lock and returns true, or has request(QueueWord&) leave word for the

@@ -91,6 +91,7 @@ class Waiter {
   Waiter(Table<Platform>& table, SlotIndex hint, std::uint32_t parent)
       : table_(&table), index_(claim_slot(table, hint)), member_(table.self) {
     slot_ = &table.slot(index_);
+    // Survives mutation, as does its partner in Table::climb().
     slot().parent.store(parent, std::memory_order_release);
   }
 

@@ -19,10 +19,14 @@ bool signal_parked(const Table<Platform>& table, SlotIndex index, std::uint32_t 
   if ((word & kInFutex) != 0) {
     woken = Platform::futex_wake(slot.park_word, table.has_shared_futex(index));
     if (woken < 0 && !table.shared()) die("futex wake was refused");
-  } else if (const std::uint32_t number = slot.wake_fd.load(std::memory_order_acquire); table.shared()) {
-    table.members->signal_wake_fd(number);
-  } else if (!Platform::signal_fd(static_cast<int>(number))) {
-    die("cannot write to an eventfd of the library: has the program closed it?");
+  } else {
+    // Survives mutation: only a late waker needs it, when the slot's next owner has a new descriptor.
+    const std::uint32_t number = slot.wake_fd.load(std::memory_order_acquire);
+    if (table.shared()) {
+      table.members->signal_wake_fd(number);
+    } else if (!Platform::signal_fd(static_cast<int>(number))) {
+      die("cannot write to an eventfd of the library: has the program closed it?");
+    }
   }
   // A futex sleeper that woke is about to clear the word itself.
   if (woken <= 0) slot.park_word.compare_exchange_strong(word, word | kSignalled, std::memory_order_relaxed);
@@ -34,6 +38,7 @@ constexpr bool is_parked(std::uint32_t word) noexcept { return (word & (kInFutex
 // Takes the link out of a park word, and returns the word as it was.
 template <class Platform>
 std::uint32_t take_link(const Table<Platform>& table, Link thread) noexcept {
+  // Survives mutation: only a late waker needs it, when it meets the chain of a later wake.
   return table.slot(thread - 1).park_word.fetch_and(kParkFlags, std::memory_order_acquire);
 }
 
@@ -56,8 +61,9 @@ template <class Platform>
 void unpark_crowd(const Table<Platform>& table, Link chain) noexcept {
   // Threads that wake by themselves change the links meanwhile. That may spoil the cut, but any cut is safe.
   const auto next = [&table](Link thread) {
-    return thread != 0 ? table.slot(thread - 1).park_word.load(std::memory_order_acquire) >> kParkFlagBits
-                       : 0;
+    if (thread == 0) return thread;
+    // Survives mutation, as in take_link().
+    return table.slot(thread - 1).park_word.load(std::memory_order_acquire) >> kParkFlagBits;
   };
   unsigned length = 1;
   Link middle = chain;
@@ -88,6 +94,8 @@ class WakeBatch {
       chain = !is_parked(word) || (word & kNotified) != 0 ? nullptr
               : (word & kMayRelay) != 0                   ? &crowd_
                                                           : &others_;
+      // Survives mutation on success: acquire shows wake_fd to a second waker, who matters only if the first
+      // stops.
     } while (!park_word.compare_exchange_strong(word,
                                                 word | kNotified | (chain ? *chain << kParkFlagBits : 0),
                                                 std::memory_order_acq_rel, std::memory_order_relaxed));
@@ -105,7 +113,7 @@ class WakeBatch {
     do {
       if ((key != kAnyKey && key_in(seen) != key) || (seen & kWatching) == 0) return false;
     } while (!state.compare_exchange_strong(seen, (seen & kLinked) != 0 ? seen - kWatching : 0,
-                                            std::memory_order_acq_rel, std::memory_order_relaxed));
+                                            std::memory_order_acquire, std::memory_order_relaxed));
     add(index);
     return true;
   }

@@ -35,6 +35,7 @@ class Parker {
   }
 
   [[nodiscard]] bool prepare_park(const WakeFd& wake_fd) const noexcept {
+    // Survives mutation, as does its partner in signal_parked().
     slot_.wake_fd.store(wake_fd.number(), std::memory_order_release);
     return prepare_park(kInEpoll);
   }
