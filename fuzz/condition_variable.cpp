@@ -81,6 +81,8 @@ class Queue {
   void notify_all() {
     for (Waiter& waiter : threads_) waiter.reaction.store(Reaction::finish, std::memory_order_release);
     cv_.notify_all();
+    // Part of a crowd may still be asleep, until the relay reaches it.
+    for (Waiter& waiter : threads_) waiter.thread.join();
     see_off(threads_.size());
   }
 
