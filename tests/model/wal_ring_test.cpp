@@ -121,6 +121,7 @@ class Server {
 };
 
 constexpr Search kSearch = at_random(5000);
+constexpr Search kSearchOfLongRecords = only_at_random(10'000);
 
 TEST(WalRing, ReservationsAreLinkedAndUseTheLastRedoPoint) {
   check(kEverySchedule, [] {
@@ -161,7 +162,7 @@ TEST(WalRing, ACommitIsAcknowledgedOnlyOnceAllBeforeItIsSynced) {
 }
 
 void check_page_preparation(PageInit page_init) {
-  check(kSearch, [=] {
+  check(kSearchOfLongRecords, [=] {
     Process process;
     Server server(page_init);
     // One record is larger than the ring. The other fills its page exactly if it comes first.
@@ -194,7 +195,7 @@ TEST(WalRing, AFailedSyncReleasesEveryClientAndAcknowledgesNothing) {
 }
 
 TEST(WalRing, AnAbortInMidRecordLeavesAValidPrefix) {
-  check(kSearch, [] {
+  check(kSearchOfLongRecords, [] {
     Process process;
     Server server;
     bool acknowledged = false;
