@@ -51,6 +51,7 @@ static_assert(!kSame<one::Colour, two::Shape> && !kSame<latchkey::Latch, latchke
 
 // So do the aggregates that cannot be listed.
 struct Count { explicit Count(int start) : value(start) {} int value; };
+// NOLINTNEXTLINE(bugprone-forwarding-reference-overload): that is what makes it hard to list.
 struct Greedy { template <class T> Greedy(T&& /*anything*/) {} };
 struct Explicit { explicit Explicit() = default; };
 struct Empty {};

@@ -280,6 +280,7 @@ TEST(WaitSet, BetweenWaitsItIsNobodysWaiter) {
 TEST(WaitSet, GivesBackTheSlotsOfSourcesThatHaveLeft) {
   std::array<Latch, 200> latches;
   std::vector<Source> sources;
+  sources.reserve(latches.size());
   WaitSet set;
   for (Latch& latch : latches) sources.push_back(set.add(latch, sources.size()));
   for (; sources.size() > 1; sources.erase(sources.begin())) {
