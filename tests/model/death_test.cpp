@@ -44,7 +44,7 @@ struct Shared {
 };
 
 TEST(Region, AFencedObjectNeedsNoSecondLook) {
-  check(kEveryScheduleIfDeep, [] {
+  check(within(3), [] {
     Shared s;
     allow_time(0s);
     queue_and_leave(s.cv);

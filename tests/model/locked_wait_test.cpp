@@ -122,7 +122,7 @@ TEST(LockedWait, AStopEndsAWait) {
 }
 
 TEST(LockedWait, MayBeDestroyedAfterARequestToStop) {
-  check(kEveryScheduleIfDeep, [] {
+  check(within(3), [] {
     Process process;
     Guarded shared;
     StopSource stop;

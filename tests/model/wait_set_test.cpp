@@ -82,7 +82,7 @@ TEST(WaitSet, EachKindOfSourceWakesItInEpollOrAnotherLoop) {
 }
 
 TEST(WaitSet, ArmsAgainAfterAWakeThatFindsNothing) {
-  check(kEveryScheduleIfDeep, [] {
+  check(within(3), [] {
     Process process;
     Sources sources;
     run({[&] {

@@ -34,7 +34,7 @@ TEST(Watermark, RaisesItsThresholdDuringAWait) {
 }
 
 TEST(Watermark, AFollowerKeepsUp) {
-  check(kEveryScheduleIfDeep, [] {
+  check(within(3), [] {
     Process process;
     Watermark mark;
     run({[&] { require(mark.wait(1) && mark.wait(2)); },
