@@ -32,7 +32,7 @@ void notify_in_vain_during_a_wait(Search search, int times) {
   });
 }
 
-TEST(ConditionVariable, DropsItsFenceDuringAWait) { notify_in_vain_during_a_wait(kEveryScheduleIfDeep, 1); }
+TEST(ConditionVariable, DropsItsFenceDuringAWait) { notify_in_vain_during_a_wait(within(3), 1); }
 TEST(ConditionVariable, IsFencedAndDropsItDuringAWait) { notify_in_vain_during_a_wait(within(2), 2); }
 
 TEST(ConditionVariable, AnotherThreadDropsTheFenceUnderTheNotifier) {
