@@ -14,8 +14,8 @@ endif
 
 # Each layer sees only the headers of the layers before it.
 subdir('waitlist')
-subdir('primitives')
 subdir('cv')
+subdir('primitives')
 subdir('latch')
 subdir('region')
 

@@ -88,8 +88,11 @@ SECTIONS = {
     },
 }
 
+WITH_MEAN = {"wakes"}
+
 COUNTERS = {
     "ns": "ns",
+    "worst_ns": "the longest wait, ns",
     "p99_ns": "99th percentile, ns",
     "cpu_ns": "waiters' CPU, ns",
     "delay_ns": "until the waiters see it, ns",
@@ -156,7 +159,7 @@ def print_section(section, workloads, every_peer):
         return [labels[key], *(cell(workload, name) for name in ours), peer, number(workload.figure("floor"))]
 
     rows = [row(key, workload) for key, workload in workloads.items()]
-    if section == "wakes":
+    if section in WITH_MEAN:
         ratios = {name: [workload.speedup(name) for workload in workloads.values()] for name in ours}
         means = [f"**{geometric_mean(r):.2f}x**" if all(r) else "" for r in ratios.values()]
         rows.append(["geometric mean", *means, "", ""])

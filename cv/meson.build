@@ -1,1 +1,1 @@
-cv_dep = declare_dependency(include_directories: 'include', dependencies: primitives_dep)
+cv_dep = declare_dependency(include_directories: 'include', dependencies: waitlist_dep)

@@ -1,1 +1,1 @@
-latch_dep = declare_dependency(include_directories: 'include', dependencies: cv_dep)
+latch_dep = declare_dependency(include_directories: 'include', dependencies: primitives_dep)

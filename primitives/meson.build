@@ -1,1 +1,1 @@
-primitives_dep = declare_dependency(include_directories: 'include', dependencies: waitlist_dep)
+primitives_dep = declare_dependency(include_directories: 'include', dependencies: cv_dep)

@@ -32,9 +32,10 @@ struct WaiterInfo {
 };
 
 constexpr std::string_view to_string(WaitKind kind) noexcept {
-  constexpr std::array<std::string_view, 9> kNames{"latch",  "condition variable", "watermark",   "stop",
-                                                   "peer",   "membership",         "descriptors", "lock",
-                                                   "removal"};
+  constexpr std::array<std::string_view, 15> kNames{
+      "latch",      "condition variable", "watermark", "stop",    "peer",
+      "membership", "descriptors",        "lock",      "removal", "shared lock",
+      "semaphore",  "countdown",          "barrier",   "send",    "receive"};
   const auto index = static_cast<std::size_t>(kind);
   return index < kNames.size() ? kNames[index] : "unknown";
 }

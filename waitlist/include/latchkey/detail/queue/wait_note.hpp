@@ -20,7 +20,13 @@ enum class WaitKind : std::uint8_t {
   membership,
   descriptors,
   lock,
-  removal
+  removal,
+  shared_lock,
+  semaphore,
+  countdown,
+  barrier,
+  send,
+  receive
 };
 
 namespace detail {

@@ -16,6 +16,10 @@ class Awaited : public BasicWaitable<Platform> {
   // Looks once. It may take what it finds.
   [[nodiscard]] virtual bool try_complete() = 0;
 
+  // Call once after try_complete() has returned true, and the op has been cancelled. If this returns true,
+  // that was only one stage: wait for the source again, with a new op. No source of a WaitSet has stages.
+  [[nodiscard]] virtual bool next_stage() { return false; }
+
   // Afterwards, either try_complete() sees a change or that change fires the waiter's slot.
   virtual void enqueue(Waiter<Platform>& waiter) = 0;
   // Undoes enqueue(). The object may be gone if the slot has fired.
