@@ -54,6 +54,20 @@ void relock_after_wait(Lock& lock) noexcept(!requires { lock.owns_lock(); })
   lock.lock();
 }
 
+// The WakePolicy that wakes every observer, and so many of the others, the oldest first.
+struct OldestFirst {
+  using Order = Fifo;
+
+  static void wake(auto& queue, unsigned count) noexcept {
+    while (const auto oldest = queue.first()) {
+      const bool uses_one = count != kAll && queue.token(*oldest) != 0;
+      if (uses_one && count == 0) return;
+      const bool chosen = uses_one && queue.seems_alive(*oldest);
+      if (queue.dequeue(*oldest, /*with_wake_token=*/chosen && queue.next(*oldest)) && chosen) --count;
+    }
+  }
+};
+
 }  // namespace detail
 
 template <class Platform>
@@ -161,24 +175,12 @@ class BasicConditionVariable {
 
  private:
   using Until = detail::Until<Platform>;
+  using Policy = detail::OldestFirst;
   using Queue = detail::WaitQueue<Platform>;
   using Waiter = detail::Waiter<Platform>;
   using ThreadWait = detail::ThreadWait<Platform>;
 
   enum class Role : std::uint8_t { observer, thread, thread_with_lock };
-
-  struct Policy {
-    using Order = detail::Fifo;
-
-    static void wake(auto& queue, unsigned count) noexcept {
-      while (const auto oldest = queue.first()) {
-        const bool uses_one = count != detail::kAll && queue.token(*oldest) != 0;
-        if (uses_one && count == 0) return;
-        const bool chosen = uses_one && queue.seems_alive(*oldest);
-        if (queue.dequeue(*oldest, /*with_wake_token=*/chosen && queue.next(*oldest)) && chosen) --count;
-      }
-    }
-  };
 
   [[gnu::noinline]] void notify(unsigned count) noexcept {
     gate_.notify(queue_, Policy{}, count, [](std::uint64_t /*token*/) { return 0U; });
