@@ -1,4 +1,5 @@
 // Which types have the same fingerprint. It prints those of many, to be compared between compilers.
+#include <latchkey/channel.hpp>
 #include <latchkey/latchkey.hpp>
 
 #include <bitset>
@@ -33,6 +34,9 @@ template <class T> struct Book {
 static_assert(kSame<Book<Order>, Book<Renamed>> && !kSame<Book<Order>, Book<Swapped>>);
 static_assert(!kSame<std::atomic<Order>, std::atomic<Swapped>> && !kSame<std::atomic<long>, std::atomic<double>>);
 static_assert(kSame<int[6], std::array<int, 6>> && !kSame<int[2][3], int[3][2]>);
+template <class T, std::size_t kCapacity = 4> struct Desk { latchkey::Channel<T, kCapacity> orders; int open; };
+static_assert(kSame<Desk<Order>, Desk<Renamed>> && !kSame<Desk<Order>, Desk<Swapped>>);
+static_assert(!kSame<Desk<char, 1>, Desk<char, 2>> && !kSame<latchkey::Channel<int, 6>, int[6]>);
 
 #define EIGHT(p) p##0, p##1, p##2, p##3, p##4, p##5, p##6, p##7
 template <class T> struct Widest { int EIGHT(a), EIGHT(b), EIGHT(c), EIGHT(d), EIGHT(e), EIGHT(f), EIGHT(g), h0, h1, h2, h3, h4, h5, h6; T last; };
@@ -89,7 +93,8 @@ int main() {
   };
   static_assert(kSame<Local, Order> && kSame<Internal, Order>);
   enum { kUnnamed } unnamed{};
-  print<Order, Book<Local>, Widest<int>, Packed<long>, Huge<Local>, HoldsAnonymous<int>, Empty>();
+  print<Order, Book<Local>, Widest<int>, Packed<long>, Huge<Local>, HoldsAnonymous<int>, Empty,
+        Desk<Local>>();
   print<__int128, unsigned __int128, long double, char, one::Box<Local>, one::Colour, decltype(unnamed),
         timespec, pthread_mutex_t>();
   print_unlisted<Derived, OnEmpty, BitField, AnonymousUnion, AnonymousStruct, NeedsArgument, NeedArguments,

@@ -1,8 +1,9 @@
 // The fingerprint of a Region's type, which is the same under GCC and Clang and with either standard library.
 // The walk that computes it also refuses the members that cannot work between processes.
 //
-// An aggregate counts by its members' names and fingerprints, and an array or an atomic by its element's. A
-// number counts by its kind. Every other type, and an aggregate that cannot be listed, counts by its name.
+// An aggregate counts by its members' names and fingerprints, and an array, an atomic or a Channel by its
+// element's. A number counts by its kind. Every other type, and an aggregate that cannot be listed, counts by
+// its name.
 #pragma once
 
 #include <latchkey/detail/region/fnv.hpp>
@@ -13,6 +14,11 @@
 #include <optional>
 #include <tuple>
 #include <variant>
+
+namespace latchkey {
+template <class Platform, class T, std::size_t kCapacity>
+class BasicChannel;
+}
 
 namespace latchkey::detail::reflect {
 
@@ -253,6 +259,11 @@ template <class Element, std::size_t kSize>
 inline constexpr bool kIsStdArray<std::array<Element, kSize>> = true;
 
 template <class T>
+inline constexpr bool kIsChannel = false;
+template <class Platform, class Item, std::size_t kCapacity>
+inline constexpr bool kIsChannel<BasicChannel<Platform, Item, kCapacity>> = true;
+
+template <class T>
 consteval bool is_named(std::initializer_list<std::string_view> names) {
   return std::ranges::find(names, short_name<T>()) != names.end();
 }
@@ -268,6 +279,9 @@ consteval void refuse_if_process_local() {
     []<template <class...> class Holder, class... Held>(Holder<Held...>*) {
       (static_cast<void>(fingerprint<Held>()), ...);
     }(static_cast<T*>(nullptr));
+  } else if constexpr (kIsChannel<T>) {
+    static_assert(std::is_trivially_copyable_v<typename T::value_type>,
+                  "a Region cannot hold a Channel of a type that is not trivially copyable");
   } else if constexpr (kIsA<T, std::atomic>) {
     static_assert(sizeof(T) <= 16,
                   "a Region cannot hold so large a std::atomic: guard the value with a latchkey::SpinLock");
@@ -317,6 +331,8 @@ consteval std::uint64_t fingerprint() {
     return fingerprint<decltype(std::declval<T&>().load())>();
   } else if constexpr (kIsStdArray<T>) {
     return hash.add(std::tuple_size_v<T>).add(fingerprint<typename T::value_type>()).value();
+  } else if constexpr (kIsChannel<T>) {
+    return hash.add("Channel").add(T::capacity()).add(fingerprint<typename T::value_type>()).value();
   } else if constexpr (std::is_array_v<T>) {
     return hash.add(std::extent_v<T>).add(fingerprint<std::remove_extent_t<T>>()).value();
   } else {
