@@ -3,7 +3,9 @@
 
 #include "kernel.hpp"
 
-#include <latchkey/detail/queue/table.hpp>
+#include <latchkey/detail/lock/holds.hpp>
+#include <latchkey/detail/lock/reader_record.hpp>
+#include <latchkey/detail/queue/bucket.hpp>
 
 #include <span>
 #include <vector>
@@ -72,6 +74,7 @@ struct Platform {
   struct Spin {
     explicit Spin(const void* /*object*/) noexcept {}
     static bool spin_before_park(auto ready, Deadline /*deadline*/) { return ready(); }
+    static bool back_off_before_park(auto /*ready*/) { return false; }
   };
 
   // Small, so that a few notifies overflow the count and drop a fence, three threads are a crowd, and four
@@ -81,6 +84,17 @@ struct Platform {
   static constexpr int kIdleNotifies = 1;
   static constexpr unsigned kChildren = 2;
   static constexpr unsigned kSmallestCrowd = 3;
+  // All locks share a bucket and a place in each record. One read has a lock's readers recorded, and the next
+  // drops their fence.
+  static constexpr unsigned kBuckets = 1;
+  static constexpr unsigned kReadEntries = 1;
+  static constexpr unsigned kCountedReads = 1;
+  static constexpr unsigned kCalmSamples = 1;
+  static constexpr unsigned kReadsPerSample = 1;
+
+  // The clock all but stands still, so a waiter is due either at once or never.
+  static inline bool waiters_are_due;
+  static Nanos overtaking_time() noexcept { return waiters_are_due ? 0 : detail::kSecond; }
 
   static inline unsigned unusual_priorities;  // A bit for each thread.
   static inline Ghost<bool> refuses_heavy_fence;
@@ -99,6 +113,7 @@ struct Platform {
   }
 
   static bool has_normal_priority() noexcept { return (unusual_priorities >> this_thread() & 1) == 0; }
+  static bool has_exited(std::uint64_t /*thread*/) noexcept { return false; }
   static void cancellation_point() noexcept {}
 
   static void futex_wait(Atomic<std::uint32_t>& word, std::uint32_t expected, Deadline deadline,
@@ -120,6 +135,7 @@ struct TableOptions {
   // Whether the table is unused, so that all threads go for its first slot. Otherwise each has its own.
   bool fresh = false;
   bool notes = false;
+  unsigned holds = 0;  // In a process, ReaderRecords.
 };
 
 class TableMemory {
@@ -127,12 +143,18 @@ class TableMemory {
   explicit TableMemory(TableOptions options)
       : header_{.extent = options.fresh ? 0 : options.slots},
         slots_(options.slots),
-        notes_(options.notes ? options.slots : 0) {}
+        notes_(options.notes ? options.slots : 0),
+        holds_(options.holds),
+        readers_(options.holds) {}
 
   void attach(Table& table, bool mapped = true) {
     table.header = &header_;
     table.slot_array.attach(slots_, mapped);
     table.notes.attach(notes_, /*mapped=*/true);
+    table.buckets = &bucket_;
+    table.holds = holds_.data();
+    table.readers.attach(readers_, /*mapped=*/true);
+    table.hold_capacity = static_cast<std::uint32_t>(holds_.size());
     table.capacity = static_cast<detail::SlotIndex>(slots_.size());
     table.keeps_notes = !notes_.empty();
   }
@@ -146,6 +168,9 @@ class TableMemory {
   detail::TableHeader<Platform> header_;
   std::vector<detail::Slot<Platform>> slots_;
   std::vector<detail::WaitNote<Platform>> notes_;
+  detail::Bucket<Platform> bucket_;
+  std::vector<detail::Hold<Platform>> holds_;
+  std::vector<detail::ReaderRecord<Platform>> readers_;
 };
 
 // What a process keeps for the library. A check that waits makes one first.
@@ -163,6 +188,7 @@ class Process {
     Platform::holders_are_prompt = true;
     Platform::refuses_heavy_fence = false;
     Platform::refuses_wakes = false;
+    Platform::waiters_are_due = false;
     region_of = nullptr;
     instance = this;
   }
@@ -178,6 +204,13 @@ class Process {
   Table& table() noexcept { return table_; }
   [[nodiscard]] unsigned slots_in_use() const { return memory_.slots_in_use(); }
   detail::SlotIndex& last_slot() noexcept { return last_slots_[this_thread()]; }
+
+  struct Reader : detail::ReaderState<Platform> {
+    [[nodiscard]] void* get() const noexcept { return key; }
+    void set(void* value) noexcept { key = value; }
+    void* key = nullptr;
+  };
+  Reader& reader() noexcept { return readers_[this_thread()]; }
 
   // The lowest that is free, so one that a late waker still signals is soon lent again.
   std::unique_ptr<detail::WakeFd> borrow_wake_fd() {
@@ -211,6 +244,7 @@ class Process {
   TableMemory memory_;
   Table table_;
   std::array<detail::SlotIndex, kThreads> last_slots_{};
+  std::array<Reader, kThreads> readers_{};
   Ghost<unsigned> lent_ = 1U << Descriptors::kSocket;
   std::array<Plain<bool>, Descriptors::kCount> opened_{};
 };
@@ -248,6 +282,8 @@ struct latchkey::detail::Runtime<latchkey::model::Platform> {
 
   static std::unique_ptr<WakeFd> borrow_wake_fd() { return Process::current().borrow_wake_fd(); }
   static SlotIndex& last_slot() noexcept { return Process::current().last_slot(); }
+  static Process::Reader& reader() noexcept { return Process::current().reader(); }
+  static Process::Reader& reader_key() noexcept { return reader(); }
   static std::int32_t thread_id() { return static_cast<std::int32_t>(model::this_thread()) + 1; }
   static std::string_view label() noexcept { return {}; }
   static ParkHooks park_hooks() noexcept { return {}; }

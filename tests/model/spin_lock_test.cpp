@@ -11,7 +11,7 @@ using SpinLock = BasicSpinLock<Platform>;
 
 // Returns whether it took the lock from a dead holder.
 bool lock_as_member(Region& region, SpinLock& lock) {
-  return detail::SpinLockAccess::take_over(lock, region.table()) == detail::LockOutcome::owner_dead;
+  return detail::LockAccess::take_over(lock, region.table()) == detail::LockOutcome::owner_dead;
 }
 
 TEST(SpinLock, ExcludesAndOrders) {

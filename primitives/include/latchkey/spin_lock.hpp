@@ -15,18 +15,13 @@
 //            other     held by the member of that number
 #pragma once
 
-#include <latchkey/detail/os/analysis.hpp>
-#include <latchkey/detail/queue/lock_wait.hpp>
+#include <latchkey/detail/lock/lock_access.hpp>
+#include <latchkey/detail/lock/spin_note.hpp>
 #include <latchkey/detail/runtime/runtime.hpp>
 #include <latchkey/detail/wait/until.hpp>
+#include <latchkey/lock_guard.hpp>
 
 namespace latchkey {
-
-namespace detail {
-struct SpinLockAccess;
-
-enum class LockOutcome : std::uint8_t { taken, owner_dead, timed_out };
-}  // namespace detail
 
 template <class Platform>
 class LATCHKEY_ANALYSIS(capability("mutex")) BasicSpinLock {
@@ -35,28 +30,20 @@ class LATCHKEY_ANALYSIS(capability("mutex")) BasicSpinLock {
   BasicSpinLock(const BasicSpinLock&) = delete;
   BasicSpinLock& operator=(const BasicSpinLock&) = delete;
 
-  void lock() LATCHKEY_ANALYSIS(acquire_capability(), no_thread_safety_analysis) { lock_within(); }
+  void lock() LATCHKEY_ACQUIRES() { lock_within(); }
 
-  [[nodiscard]] bool try_lock() LATCHKEY_ANALYSIS(try_acquire_capability(true)) {
-    return lock_within(detail::kAlready);
-  }
+  [[nodiscard]] bool try_lock() LATCHKEY_TRIES() { return lock_within(detail::kAlready); }
 
-  [[nodiscard]] bool try_lock_for(const Duration auto& timeout)
-      LATCHKEY_ANALYSIS(try_acquire_capability(true)) {
+  [[nodiscard]] bool try_lock_for(const Duration auto& timeout) LATCHKEY_TRIES() {
     return lock_within(timeout);
   }
 
-  [[nodiscard]] bool try_lock_until(const TimePoint auto& time)
-      LATCHKEY_ANALYSIS(try_acquire_capability(true)) {
-    return lock_within(time);
-  }
+  [[nodiscard]] bool try_lock_until(const TimePoint auto& time) LATCHKEY_TRIES() { return lock_within(time); }
 
-  void unlock() noexcept LATCHKEY_ANALYSIS(release_capability(), no_thread_safety_analysis) {
-    release(kFree);
-  }
+  void unlock() noexcept LATCHKEY_RELEASES() { release(/*keep_mark=*/false); }
 
  private:
-  friend detail::SpinLockAccess;
+  friend detail::LockAccess;
   using Outcome = detail::LockOutcome;
   using Table = detail::Table<Platform>;
   using Until = detail::Until<Platform>;
@@ -70,31 +57,41 @@ class LATCHKEY_ANALYSIS(capability("mutex")) BasicSpinLock {
                                            std::memory_order_relaxed);
   }
 
-  void release(std::uint32_t word) noexcept { holder_.store(word, std::memory_order_release); }
+  void release(bool keep_mark) noexcept {
+    holder_.store(keep_mark ? kMarked : kFree, std::memory_order_release);
+  }
+
+  [[nodiscard]] detail::MemberId holder() const noexcept {
+    const std::uint32_t word = holder_.load(std::memory_order_relaxed);
+    return word != kMarked ? word : 0;
+  }
+
+  Outcome take(const Table* region, bool take_over, const auto&... until) {
+    return replace(kFree, region->self) ? Outcome::taken : contend(region, Until(until...), take_over);
+  }
 
   bool lock_within(const auto&... until) {
     const Table* region = detail::Runtime<Platform>::region_of(this);
     if (region == nullptr) [[likely]] {
       if (replace(kFree, kHeld)) [[likely]]
         return true;
-    } else if (region->self != 0 && replace(kFree, region->self)) {
+    } else if (region->is_member() && replace(kFree, region->self)) {
       return true;
     }
     return lock_slow(region, until...);
   }
 
   [[gnu::noinline]] bool lock_slow(const Table* region, const auto&... until) {
-    if (region != nullptr && region->self == 0) region->members->require_membership();
+    if (region != nullptr && !region->is_member()) region->members->require_membership();
     const Outcome outcome = contend(region, Until(until...), /*take_over=*/false);
     if (outcome != Outcome::owner_dead) return outcome == Outcome::taken;
-    detail::refuse(EOWNERDEAD,
-                   "this SpinLock's holder died; take it with Region::lock, and repair what it guards");
+    detail::refuse_dead_holders_lock();
   }
 
   // If the holder is dead, it takes the lock only with `take_over`.
   Outcome contend(const Table* region, const Until& until, bool take_over) {
     const std::uint32_t self = region != nullptr ? region->self : kHeld;
-    detail::LockWait<Platform> wait;
+    detail::SpinNote<Platform> wait;
     for (typename Platform::Backoff backoff;;) {
       const detail::Nanos left = detail::time_left<Platform>(until.deadline());
       if (region != nullptr && backoff.sleeping()) wait.show(*region, this);
@@ -117,45 +114,6 @@ class LATCHKEY_ANALYSIS(capability("mutex")) BasicSpinLock {
 };
 
 using SpinLock = BasicSpinLock<Platform>;
+using SpinLockGuard = LockGuard<SpinLock>;
 
-// Like std::scoped_lock, but visible to Clang's thread-safety analysis with any standard library.
-class LATCHKEY_ANALYSIS(scoped_lockable) SpinLockGuard {
- public:
-  [[nodiscard]] explicit SpinLockGuard(SpinLock& lock) LATCHKEY_ANALYSIS(acquire_capability(lock))
-      : lock_(lock) {
-    lock.lock();
-  }
-  SpinLockGuard(const SpinLockGuard&) = delete;
-  SpinLockGuard& operator=(const SpinLockGuard&) = delete;
-  ~SpinLockGuard() LATCHKEY_ANALYSIS(release_capability()) { lock_.unlock(); }
-
- private:
-  SpinLock& lock_;
-};
-
-namespace detail {
-
-// What a Region does with its SpinLocks.
-struct SpinLockAccess {
-  // Unless it times out it takes the lock, from a dead holder if need be.
-  template <class Platform>
-  static LockOutcome take_over(BasicSpinLock<Platform>& lock, const Table<Platform>& region,
-                               const auto&... until) {
-    if (lock.replace(lock.kFree, region.self)) return LockOutcome::taken;
-    return lock.contend(&region, Until<Platform>(until...), /*take_over=*/true);
-  }
-
-  template <class Platform>
-  static void unlock(BasicSpinLock<Platform>& lock, bool keep_mark) noexcept {
-    lock.release(keep_mark ? lock.kMarked : lock.kFree);
-  }
-
-  // Zero if nobody holds it.
-  static MemberId holder(const SpinLock& lock) noexcept {
-    const std::uint32_t word = lock.holder_.load(std::memory_order_relaxed);
-    return word != SpinLock::kMarked ? word : 0;
-  }
-};
-
-}  // namespace detail
 }  // namespace latchkey

@@ -4,6 +4,7 @@
 // work as well when the members are stuck, stopped or dead.
 #pragma once
 
+#include <latchkey/detail/lock/lock_word.hpp>
 #include <latchkey/detail/region/region_folder.hpp>
 #include <latchkey/detail/region/region_layout.hpp>
 #include <latchkey/spin_lock.hpp>
@@ -38,17 +39,18 @@ class Inspector {
     Table<Platform> table;
     mapping_.describe(table);
     std::vector<WaiterInfo> found;
-    for_each_waiter(table, reinterpret_cast<std::uintptr_t>(mapping_.data()),
-                    [&](MemberId owner, WaiterInfo waiter) {
-                      const MemberInfo waiting = member(owner);
-                      const MemberInfo holding =
-                          waiter.kind == WaitKind::lock ? member(holder_of(waiter.object)) : MemberInfo{};
-                      waiter.process = waiting.process;
-                      waiter.alive = waiting.alive;
-                      waiter.holder = holding.process;
-                      waiter.holder_alive = holding.alive;
-                      found.push_back(std::move(waiter));
-                    });
+    for_each_waiter(
+        table, reinterpret_cast<std::uintptr_t>(mapping_.data()),
+        [&](MemberId owner, WaiterInfo waiter, bool spins) {
+          const MemberInfo waiting = member(owner);
+          const bool for_lock = waiter.kind == WaitKind::lock || waiter.kind == WaitKind::shared_lock;
+          const MemberInfo holding = member(for_lock ? holder_of(table, waiter.object, spins) : 0);
+          waiter.process = waiting.process;
+          waiter.alive = waiting.alive;
+          waiter.holder = holding.process;
+          waiter.holder_alive = holding.alive;
+          found.push_back(std::move(waiter));
+        });
     return found;
   }
 
@@ -64,10 +66,20 @@ class Inspector {
   }
 
   // The offset comes from the file, which may be damaged.
-  [[nodiscard]] MemberId holder_of(std::uintptr_t offset) const noexcept {
-    if (offset >= mapping_.offsets().end - mapping_.offsets().data || offset % alignof(SpinLock) != 0)
-      return 0;
-    return SpinLockAccess::holder(*reinterpret_cast<const SpinLock*>(mapping_.data() + offset));
+  [[nodiscard]] MemberId holder_of(const Table<Platform>& table, std::uintptr_t offset,
+                                   bool of_spin_lock) const noexcept {
+    const std::size_t alignment = of_spin_lock ? alignof(SpinLock) : alignof(LockAtomic<Platform>);
+    if (offset >= mapping_.offsets().end - mapping_.offsets().data || offset % alignment != 0) return 0;
+    const std::byte* lock = mapping_.data() + offset;
+    if (of_spin_lock) return LockAccess::holder(*reinterpret_cast<const SpinLock*>(lock));
+    const auto word =
+        LockWord::from(reinterpret_cast<const LockAtomic<Platform>*>(lock)->load(std::memory_order_relaxed));
+    if (word.held && !word.draining) return word.value;
+    const Holds<Platform> holds(table, lock);
+    for (HoldIndex index = 0; index < holds.extent(); ++index) {
+      if (const MemberId reader = holds.claimant(index)) return reader;
+    }
+    return 0;
   }
 
   const RegionMapping& mapping_;

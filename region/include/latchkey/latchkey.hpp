@@ -5,9 +5,11 @@
 #include <latchkey/inspect.hpp>
 #include <latchkey/latch.hpp>
 #include <latchkey/membarrier.hpp>
+#include <latchkey/mutex.hpp>
 #include <latchkey/peer.hpp>
 #include <latchkey/proc_list.hpp>
 #include <latchkey/region.hpp>
+#include <latchkey/shared_mutex.hpp>
 #include <latchkey/spin_lock.hpp>
 #include <latchkey/spinning.hpp>
 #include <latchkey/wait_any.hpp>

@@ -16,15 +16,22 @@
 #include <latchkey/detail/region/anonymous.hpp>
 #include <latchkey/detail/region/fingerprint.hpp>
 #include <latchkey/inspect.hpp>
+#include <latchkey/mutex.hpp>
 #include <latchkey/peer.hpp>
+#include <latchkey/shared_mutex.hpp>
 #include <latchkey/spin_lock.hpp>
 
 #include <climits>
 #include <exception>
+#include <variant>
 
 namespace latchkey {
 
-// Holds a SpinLock that Region::lock() has taken. It must not outlive the Region. In the child of a fork the
+template <class Lock>
+concept RegionLock =
+    std::same_as<Lock, SpinLock> || std::same_as<Lock, Mutex> || std::same_as<Lock, SharedMutex>;
+
+// Holds a lock that Region::lock() has taken. It must not outlive the Region. In the child of a fork the
 // lock is still the parent's, and the guard leaves it alone.
 //
 // A lock that was taken from a dead holder counts as repaired once its guard lets go. If that happens because
@@ -58,9 +65,8 @@ class [[nodiscard]] RegionGuard {
     guard.release(guard.needs_repair_);
   }
 
-  RegionGuard(SpinLock& spin_lock, const detail::Table<Platform>& table) : lock_(spin_lock), table_(table) {
-    if (table.offset_of(&spin_lock) >= table.size)
-      detail::misuse("Region::lock: this SpinLock is not in this Region");
+  RegionGuard(RegionLock auto& lock, const detail::Table<Platform>& table) : lock_(&lock), table_(table) {
+    if (table.offset_of(&lock) >= table.size) detail::misuse("Region::lock: this lock is not in this Region");
   }
 
   [[nodiscard]] bool holds() const noexcept { return holder_ != 0 && holder_ == table_.self; }
@@ -68,25 +74,30 @@ class [[nodiscard]] RegionGuard {
   bool acquire(const auto&... until) {
     if (holds()) detail::misuse("RegionGuard::lock: it holds the lock already");
     table_.members->require_membership();
-    const detail::LockOutcome outcome = detail::SpinLockAccess::take_over(lock_, table_, until...);
+    const detail::LockOutcome outcome =
+        std::visit([&](auto* lock) { return detail::LockAccess::take_over(*lock, table_, until...); }, lock_);
     if (outcome == detail::LockOutcome::timed_out) return false;
-    holder_ = table_.self;
-    needs_repair_ = outcome == detail::LockOutcome::owner_dead;
-    if (needs_repair_) {
-      owner_died_ = true;
-      count_exceptions();
-    }
+    adopt(/*owner_died=*/outcome == detail::LockOutcome::owner_dead);
     return true;
+  }
+
+  // The lock has just been taken.
+  void adopt(bool owner_died) noexcept {
+    holder_ = table_.self;
+    needs_repair_ = owner_died;
+    if (!owner_died) return;
+    owner_died_ = true;
+    count_exceptions();
   }
 
   void count_exceptions() noexcept { exceptions_ = std::min(exceptions_, std::uncaught_exceptions()); }
 
   void release(bool keep_mark) noexcept {
-    if (holds()) detail::SpinLockAccess::unlock(lock_, keep_mark);
+    if (holds()) std::visit([keep_mark](auto* lock) { detail::LockAccess::unlock(*lock, keep_mark); }, lock_);
     holder_ = 0;
   }
 
-  SpinLock& lock_;
+  std::variant<SpinLock*, Mutex*, SharedMutex*> lock_;
   const detail::Table<Platform>& table_;
   int exceptions_ = INT_MAX;  // How many were under way outside the guard's scope, once that matters.
   detail::MemberId holder_ = 0;
@@ -140,6 +151,7 @@ class Region {
     mode_t mode = 0600;            // Exactly; the umask is not applied.
     std::optional<gid_t> group{};  // The group that `mode` admits, if not the creator's own.
     Fill fill{};                   // Runs after T's constructor, before anyone else can open the Region.
+    std::size_t holds = 4096;      // Read locks, Permits and joined parties, of all members at once.
   };
 
   // Each throws a std::system_error that names the cause. None follows a symbolic link at `path`.
@@ -215,26 +227,26 @@ class Region {
   // A source for a WaitSet or wait_any, ready once nobody can join because the Region's files are gone.
   [[nodiscard]] RegionRemoved removed() const { return RegionRemoved(membership_); }
 
-  // Each takes a SpinLock of this Region, from a dead holder if need be. The lock's own calls throw instead.
+  // Each takes a lock of this Region, from a dead holder if need be. The lock's own calls throw instead.
 
-  RegionGuard lock(SpinLock& spin_lock) const {
-    RegionGuard guard(spin_lock, membership_->table());
+  RegionGuard lock(RegionLock auto& which) const {
+    RegionGuard guard(which, membership_->table());
     guard.lock();
     return guard;
   }
 
-  [[nodiscard]] std::optional<RegionGuard> try_lock(SpinLock& spin_lock) const {
-    return lock_within(spin_lock, detail::kAlready);
+  [[nodiscard]] std::optional<RegionGuard> try_lock(RegionLock auto& which) const {
+    return lock_within(which, detail::kAlready);
   }
 
-  [[nodiscard]] std::optional<RegionGuard> try_lock_for(SpinLock& spin_lock,
+  [[nodiscard]] std::optional<RegionGuard> try_lock_for(RegionLock auto& which,
                                                         const Duration auto& timeout) const {
-    return lock_within(spin_lock, timeout);
+    return lock_within(which, timeout);
   }
 
-  [[nodiscard]] std::optional<RegionGuard> try_lock_until(SpinLock& spin_lock,
+  [[nodiscard]] std::optional<RegionGuard> try_lock_until(RegionLock auto& which,
                                                           const TimePoint auto& time) const {
-    return lock_within(spin_lock, time);
+    return lock_within(which, time);
   }
 
   // The waiters of all members.
@@ -243,8 +255,8 @@ class Region {
   }
 
  private:
-  std::optional<RegionGuard> lock_within(SpinLock& spin_lock, const auto& until) const {
-    RegionGuard guard(spin_lock, membership_->table());
+  std::optional<RegionGuard> lock_within(RegionLock auto& which, const auto& until) const {
+    RegionGuard guard(which, membership_->table());
     if (!guard.acquire(until)) return std::nullopt;
     return guard;
   }
@@ -267,8 +279,8 @@ class Region {
       T* data = new (mapping.data()) T();
       if (fill) fill(*data, mapping.extra());
     };
-    return {options.waiters, options.members, options.extra_bytes, options.mode, options.group,
-            data_type(),     construct};
+    return {options.waiters, options.members, options.holds, options.extra_bytes,
+            options.mode,    options.group,   data_type(),   construct};
   }
 
   std::shared_ptr<detail::Membership> membership_;

@@ -58,6 +58,18 @@ struct Platform {
   static constexpr unsigned kChildren = 64;
   // A waker leaves so many threads, or more, to a relay.
   static constexpr unsigned kSmallestCrowd = 5;
+  // In each table.
+  static constexpr unsigned kBuckets = 256;
+  // In each ReaderRecord.
+  static constexpr unsigned kReadEntries = 8;
+  // A SharedMutex's readers are recorded after at least so many reads with no write.
+  static constexpr unsigned kCountedReads = 8;
+  // They drop their fence once it has been sampled so often with no write, at one in so many reads.
+  static constexpr unsigned kCalmSamples = 4;
+  static constexpr unsigned kReadsPerSample = 512;
+
+  // How long running threads may overtake the first in a lock's line.
+  static constexpr detail::Nanos overtaking_time() noexcept { return detail::kMillisecond; }
 
   static detail::Nanos now(clockid_t clock) noexcept { return detail::read_clock(clock); }
 
@@ -103,6 +115,12 @@ struct Platform {
     const detail::KeepErrno keep;
     return ::syscall(SYS_sched_getattr, 0, &attributes, sizeof attributes, 0) == 0 &&
            attributes.policy == SCHED_OTHER && attributes.nice == 0;
+  }
+
+  // For a thread of this process. False if the system will not say.
+  static bool has_exited(std::uint64_t thread) noexcept {
+    const detail::KeepErrno keep;
+    return ::syscall(SYS_tgkill, ::getpid(), thread, 0) != 0 && errno == ESRCH;
   }
 
   static void cancellation_point() { ::pthread_testcancel(); }

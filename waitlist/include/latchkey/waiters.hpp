@@ -26,7 +26,8 @@ struct WaiterInfo {
   std::uintptr_t object = 0;
   std::uint64_t target = 0;  // A Watermark's position, or a PeerId.
   std::chrono::nanoseconds asleep{};
-  // For a lock, from Region::waiters() and inspect(): its holder's PID or zero, and whether that one lives.
+  // For a lock, from Region::waiters() and inspect(): the PID of a member that holds it or zero, and whether
+  // that one lives.
   pid_t holder = 0;
   bool holder_alive = false;
 };
@@ -42,10 +43,11 @@ constexpr std::string_view to_string(WaitKind kind) noexcept {
 
 namespace detail {
 
-// Calls visit(owner, info) for each waiter, with `object` counted from `origin`. It only reads.
+// Calls visit(owner, info, whether it waits for a SpinLock) for each waiter, with `object` counted from
+// `origin`. It only reads.
 template <class Visit>
 void for_each_waiter(const Table<Platform>& table, std::uintptr_t origin, Visit visit) {
-  const auto report = [&](MemberId owner, const WaitFacts& facts) {
+  const auto report = [&](MemberId owner, const WaitFacts& facts, bool spins) {
     const std::string_view label(facts.label.data(), facts.label.size());
     visit(owner,
           WaiterInfo{.thread = facts.thread,
@@ -53,14 +55,15 @@ void for_each_waiter(const Table<Platform>& table, std::uintptr_t origin, Visit 
                      .kind = facts.subject.kind,
                      .object = facts.subject.offset != 0 ? table.base + facts.subject.offset - origin : 0,
                      .target = facts.subject.target,
-                     .asleep = std::chrono::nanoseconds(facts.since > 0 ? read_clock() - facts.since : 0)});
+                     .asleep = std::chrono::nanoseconds(facts.since > 0 ? read_clock() - facts.since : 0)},
+          spins);
   };
   for (SlotIndex i = 0, extent = table.extent(); i < extent; ++i) {
-    if (const auto noted = table.noted_at(i)) report(noted->owner, noted->facts);
+    if (const auto noted = table.noted_at(i)) report(noted->owner, noted->facts, /*spins=*/false);
   }
   for (const LockNote<Platform>& row : table.lock_notes) {
     const MemberId owner = row.owner.load(std::memory_order_relaxed);
-    if (const auto facts = row.note.read(); facts && owner != 0) report(owner, *facts);
+    if (const auto facts = row.note.read(); facts && owner != 0) report(owner, *facts, /*spins=*/true);
   }
 }
 
@@ -70,7 +73,7 @@ void for_each_waiter(const Table<Platform>& table, std::uintptr_t origin, Visit 
 [[nodiscard]] inline std::vector<WaiterInfo> waiters() {
   std::vector<WaiterInfo> found;
   const auto collect = [&found, process = ::getpid()](const detail::Table<Platform>& table) {
-    detail::for_each_waiter(table, 0, [&](detail::MemberId owner, WaiterInfo waiter) {
+    detail::for_each_waiter(table, 0, [&](detail::MemberId owner, WaiterInfo waiter, bool /*spins*/) {
       waiter.process = process;
       if (owner == table.self) found.push_back(std::move(waiter));
     });

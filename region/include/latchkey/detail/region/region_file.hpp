@@ -15,6 +15,7 @@ namespace latchkey::detail {
 struct RegionRequest {
   std::size_t waiters;
   std::size_t members;
+  std::size_t holds;
   std::size_t extra_bytes;
   mode_t mode;
   std::optional<gid_t> group;
@@ -129,12 +130,17 @@ inline Joined open_region(const std::string& path, const DataType& type) {
 }
 
 inline Result<RegionHeader> header_for(const RegionRequest& request) noexcept {
+  const auto narrow = [](std::size_t count) {
+    return static_cast<std::uint32_t>(std::min(count, kMostWaiters + 1));
+  };
   RegionHeader header{.members = request.members,
-                      .waiters = request.waiters,
+                      .waiters = narrow(request.waiters),
+                      .holds = narrow(request.holds),
                       .data = request.data,
                       .extra_size = request.extra_bytes};
   if (!header.within_limits()) {
-    return Error(EINVAL, "must have 1 to 4,096 members, 1 to 262,144 waiters, and under 256 GiB extra");
+    return Error(EINVAL,
+                 "must have 1 to 4,096 members, 1 to 262,144 waiters and holds, and under 256 GiB extra");
   }
   if ((request.mode & 0600) != 0600 || (request.mode & ~0666U) != 0) {
     return Error(EINVAL, "must have a mode from 0600 to 0666");

@@ -1,6 +1,7 @@
 // The layout of a Region's file. docs/processes.md describes it; any change needs a new kRegionFormat.
 #pragma once
 
+#include <latchkey/detail/lock/holds.hpp>
 #include <latchkey/detail/region/file_system.hpp>
 #include <latchkey/detail/region/fnv.hpp>
 #include <latchkey/detail/region/joins.hpp>
@@ -14,7 +15,7 @@
 namespace latchkey::detail {
 
 inline constexpr std::array<char, 8> kRegionMagic{'l', 'a', 't', 'c', 'h', 'k', 'e', 'y'};
-inline constexpr std::uint32_t kRegionFormat = 2;
+inline constexpr std::uint32_t kRegionFormat = 3;
 inline constexpr std::size_t kMostWaiters = std::size_t{1} << 18;
 inline constexpr std::size_t kLockNotes = 128;
 
@@ -50,7 +51,8 @@ struct RegionHeader {
   std::uint32_t format = kRegionFormat;
   std::uint32_t mutex_size = sizeof(pthread_mutex_t);  // It differs between architectures.
   std::uint64_t members = 0;
-  std::uint64_t waiters = 0;
+  std::uint32_t waiters = 0;
+  std::uint32_t holds = 0;
   DataType data;
   std::uint64_t extra_size = 0;
   std::uint64_t instance = 0;  // Random: tells this Region from others that have had its path.
@@ -63,8 +65,8 @@ struct RegionHeader {
 
   [[nodiscard]] bool within_limits() const noexcept {
     constexpr std::size_t kLargest = RegionRegistry::kLargestRegion / 4;
-    return members >= 1 && members <= kMostMembers && waiters >= 1 && waiters <= kMostWaiters &&
-           data.size <= kLargest && extra_size <= kLargest;
+    return members >= 1 && members <= kMostMembers && waiters >= 1 && waiters <= kMostWaiters && holds >= 1 &&
+           holds <= kMostWaiters && data.size <= kLargest && extra_size <= kLargest;
   }
 };
 
@@ -84,7 +86,9 @@ struct RegionOffsets {
         wait_slots(after(borrowers, header.waiters * sizeof(MemberId))),
         notes(after(wait_slots, header.waiters * sizeof(Slot<Platform>))),
         lock_notes(after(notes, header.waiters * sizeof(WaitNote<Platform>))),
-        data(after(lock_notes, kLockNotes * sizeof(LockNote<Platform>), kPage)),
+        buckets(after(lock_notes, kLockNotes * sizeof(LockNote<Platform>))),
+        holds(after(buckets, Platform::kBuckets * sizeof(Bucket<Platform>))),
+        data(after(holds, header.holds * sizeof(Hold<Platform>), kPage)),
         extra(after(data, header.data.size, kLargestPage)),
         end(after(extra, header.extra_size, kPage)) {}
 
@@ -96,14 +100,15 @@ struct RegionOffsets {
   }
 
   std::size_t control = after(0, sizeof(RegionHeader));
-  std::size_t members, borrowers, wait_slots, notes, lock_notes, data, extra, end;
+  std::size_t members, borrowers, wait_slots, notes, lock_notes, buckets, holds, data, extra, end;
 };
 
 // A change to any of these needs a new kRegionFormat.
-static_assert(kRegionFormat == 2 && sizeof(RegionHeader) == 128 && sizeof(RegionControl) == 128 &&
+static_assert(kRegionFormat == 3 && sizeof(RegionHeader) == 128 && sizeof(RegionControl) == 128 &&
               sizeof(MemberSlot) == 128 && sizeof(Slot<Platform>) == 64 &&
               sizeof(WaitNote<Platform>) == 128 && sizeof(LockNote<Platform>) == 192 &&
-              sizeof(WaitQueue<Platform>) == 24);
+              sizeof(WaitQueue<Platform>) == 24 && sizeof(Bucket<Platform>) == 64 &&
+              sizeof(Hold<Platform>) == 64);
 static_assert(Joins<Platform>::kKey >> kStateFlagBits == RegionOffsets::after(0, sizeof(RegionHeader)));
 
 // Reads the header without mapping the file, and checks it and the file's size.
@@ -169,7 +174,10 @@ class RegionMapping {
     table.slot_array.attach(array<Slot<Platform>>(at_.wait_slots, header_.waiters));
     table.notes.attach(array<WaitNote<Platform>>(at_.notes, header_.waiters));
     table.lock_notes = array<LockNote<Platform>>(at_.lock_notes, kLockNotes);
-    table.capacity = static_cast<SlotIndex>(header_.waiters);
+    table.buckets = array<Bucket<Platform>>(at_.buckets, Platform::kBuckets).data();
+    table.holds = array<Hold<Platform>>(at_.holds, header_.holds).data();
+    table.hold_capacity = header_.holds;
+    table.capacity = header_.waiters;
     table.base = reinterpret_cast<std::uintptr_t>(base_);
     table.size = at_.end;
   }
@@ -189,7 +197,7 @@ class RegionMapping {
              slot.park_word.load(std::memory_order_relaxed) >> kParkFlagBits <= header_.waiters &&
              slot.next_watcher.load(std::memory_order_relaxed) <= header_.waiters &&
              ((state & kLinked) == 0 || offset % alignof(WaitQueue<Platform>) == 0) &&
-             (key == 0 || key == Joins<Platform>::kKey || (offset >= at_.data && offset < at_.end));
+             (key == 0 || key == Joins<Platform>::kKey || (offset >= at_.buckets && offset < at_.end));
     };
     return std::ranges::all_of(array<Slot<Platform>>(at_.wait_slots, header_.waiters), in_range) &&
            control().table.extent.load(std::memory_order_relaxed) <= header_.waiters;

@@ -14,6 +14,16 @@
 
 namespace latchkey::detail {
 
+// If there is none to be had, it leaves the time in the table, for waiters' second looks.
+template <class Platform>
+bool try_heavy_fence(Table<Platform>& table) noexcept {
+  // Partners: the light fences that its callers name.
+  if (table.can_fence.load(std::memory_order_relaxed) && Platform::heavy_fence()) return true;
+  table.can_fence.store(false, std::memory_order_relaxed);
+  table.header->unfenced_at.store(Platform::now(CLOCK_MONOTONIC), std::memory_order_relaxed);
+  return false;
+}
+
 template <class Platform, std::unsigned_integral Position>
 class FenceGate {
  public:
@@ -49,10 +59,7 @@ class FenceGate {
     Table<Platform>& table = waiter.table();
     if (lacks_fence_) {
       // Partner: the light fence in skips().
-      if (!table.can_fence.load(std::memory_order_relaxed) || !Platform::heavy_fence()) {
-        table.can_fence.store(false, std::memory_order_relaxed);
-        table.header->unfenced_at.store(Platform::now(CLOCK_MONOTONIC), std::memory_order_relaxed);
-      }
+      try_heavy_fence(table);
       lacks_fence_ = false;
     }
     waiter.look_again_after(table.header->unfenced_at.load(std::memory_order_relaxed));

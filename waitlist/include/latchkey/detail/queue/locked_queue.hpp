@@ -53,6 +53,9 @@ class LockedQueue {
   [[nodiscard]] std::optional<SlotIndex> next(SlotIndex index) const noexcept {
     return Order::next(queue_.waiters, table_, index);
   }
+  [[nodiscard]] std::optional<SlotIndex> first_from(std::uint64_t token) const noexcept {
+    return Order::first_from(queue_.waiters, table_, token);
+  }
   [[nodiscard]] std::uint64_t token(SlotIndex index) const noexcept { return table_.slot(index).token; }
   [[nodiscard]] bool seems_alive(SlotIndex index) const noexcept {
     return table_.seems_alive(table_.slot(index).owner.load(std::memory_order_relaxed));
@@ -63,6 +66,18 @@ class LockedQueue {
   bool dequeue(SlotIndex index, bool with_wake_token = false) noexcept {
     Order::remove(queue_.waiters, table_, index);
     return wake_unlinked(index, with_wake_token);
+  }
+
+  [[nodiscard]] bool is_leaving(SlotIndex index) const noexcept {
+    return (table_.slot(index).state.load(std::memory_order_relaxed) & (kCancelling | kAbandoned)) != 0;
+  }
+
+  // Wakes a slot and leaves it queued, with a wake token. Returns false if it had one already.
+  bool wake_in_place(SlotIndex index) noexcept {
+    const std::uint64_t was = table_.slot(index).state.fetch_or(kHasWakeToken, std::memory_order_release);
+    if ((was & kHasWakeToken) != 0) return false;
+    batch_.add(index);
+    return true;
   }
 
   // For WaitQueue.
@@ -115,8 +130,8 @@ class LockedQueue {
     return any_cancelling;
   }
 
-  // Calls wake(count) for the wakes that others leave meanwhile. Nobody can queue until it is done, so each
-  // round either shortens the queue or is the last.
+  // Calls wake(count) for the wakes that others leave meanwhile. Nobody can queue until it is done, so there
+  // are soon none to wake.
   void unlock(auto wake) noexcept {
     bool swept = false;
     bool keep_abandoned = false;

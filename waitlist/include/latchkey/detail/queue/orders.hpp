@@ -1,7 +1,9 @@
-// The orders in which a WaitQueue can keep its waiters. Both work on an IndexList and the slots' Links.
+// The orders in which a WaitQueue can keep its waiters. All work on an IndexList and the slots' Links.
 #pragma once
 
 #include <latchkey/detail/queue/slot.hpp>
+
+#include <utility>
 
 namespace latchkey::detail {
 
@@ -31,9 +33,10 @@ struct Fifo {
   }
 };
 
-// Lowest token first. It is a treap whose root is the list's head, and whose priorities are a hash of the
-// slot's index. So each operation takes O(log n) expected steps, whatever the tokens are.
-struct ByKey {
+// Lowest Rank::of(slot) first. It is a treap whose root is the list's head, and whose priorities are a hash
+// of the slot's index. So each operation takes O(log n) expected steps, whatever the ranks are.
+template <class Rank>
+struct Treap {
   static std::optional<SlotIndex> first(const auto& list, const auto& table) noexcept {
     Link node = list.head;
     while (node != 0 && links(table, node).before != 0) node = links(table, node).before;
@@ -85,9 +88,10 @@ struct ByKey {
     *edge = lower != 0 ? lower : higher;
   }
 
- private:
+ protected:
   static auto& links(const auto& table, Link node) noexcept { return table.slot(node - 1).links; }
 
+ private:
   // A bijection, so no two nodes tie.
   static std::uint32_t priority(Link node) noexcept {
     node *= 0x9E3779B1U;
@@ -96,14 +100,73 @@ struct ByKey {
   }
 
   static bool precedes(const auto& table, Link a, Link b) noexcept {
-    const std::uint64_t token_a = table.slot(a - 1).token;
-    const std::uint64_t token_b = table.slot(b - 1).token;
-    return token_a != token_b ? token_a < token_b : a < b;
+    const auto rank_a = Rank::of(table.slot(a - 1));
+    const auto rank_b = Rank::of(table.slot(b - 1));
+    return rank_a != rank_b ? rank_a < rank_b : a < b;
   }
 
   // The side of `parent` on which `node` belongs.
   static auto& towards(const auto& table, Link parent, Link node) noexcept {
     return precedes(table, node, parent) ? links(table, parent).before : links(table, parent).after;
+  }
+};
+
+// Lowest token first.
+struct ByKey : Treap<ByKey> {
+  static std::uint64_t of(const auto& slot) noexcept { return slot.token; }
+};
+
+// For a queue that several objects share. A token is an object's number times kModes, plus a mode. Each
+// object's slots stand together: those of mode zero, and then the others in the order of their arrival.
+struct ByObject : Treap<ByObject> {
+  static constexpr std::uint64_t kModes = 4;
+
+  static std::pair<std::uint64_t, std::uint32_t> of(const auto& slot) noexcept {
+    return {group_of(slot.token), slot.arrival};
+  }
+
+  static void insert(auto& list, const auto& table, SlotIndex index) noexcept {
+    const std::uint64_t token = table.slot(index).token;
+    const Link last = neighbours(list, table, group_of(token) + 1).before;
+    std::uint32_t arrival = 0;
+    if (last != 0 && group_of(table.slot(last - 1).token) == group_of(token)) {
+      // A line that never empties is numbered again from zero, which keeps its order.
+      if (table.slot(last - 1).arrival == UINT32_MAX) {
+        for (SlotIndex each = *first_from(list, table, token); each != last - 1;
+             each = *next(list, table, each))
+          table.slot(each).arrival = arrival++;
+        table.slot(last - 1).arrival = arrival;
+      }
+      arrival = table.slot(last - 1).arrival + 1;
+    }
+    table.slot(index).arrival = arrival;
+    Treap::insert(list, table, index);
+  }
+
+  // The first slot that a newcomer with this token would stand with, or else the next after those.
+  static std::optional<SlotIndex> first_from(const auto& list, const auto& table,
+                                             std::uint64_t token) noexcept {
+    return index_of(neighbours(list, table, group_of(token)).from);
+  }
+
+ private:
+  struct Neighbours {
+    Link before = 0;
+    Link from = 0;
+  };
+
+  static std::uint64_t group_of(std::uint64_t token) noexcept {
+    return token / kModes * 2 + (token % kModes != 0 ? 1 : 0);
+  }
+
+  static Neighbours neighbours(const auto& list, const auto& table, std::uint64_t group) noexcept {
+    Neighbours found;
+    for (Link node = list.head; node != 0;) {
+      const bool is_before = group_of(table.slot(node - 1).token) < group;
+      (is_before ? found.before : found.from) = node;
+      node = is_before ? links(table, node).after : links(table, node).before;
+    }
+    return found;
   }
 };
 

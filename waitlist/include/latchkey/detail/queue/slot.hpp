@@ -51,7 +51,7 @@ struct alignas(64) Slot {
   template <class T>
   using Atomic = typename Platform::template Atomic<T>;
 
-  // These two belong to the holder of the queue's lock. The queue's policy gives the token its meaning.
+  // These two and `arrival` belong to the holder of the queue's lock. The policy gives the token its meaning.
   Links<Platform> links;
   typename Platform::template Plain<std::uint64_t> token{};
 
@@ -64,6 +64,7 @@ struct alignas(64) Slot {
   // Who is waiting, as Table::this_thread() gives it. Zero between a WaitSet's waits, and after a stop.
   Atomic<std::uint64_t> thread{0};
   Atomic<std::uint32_t> wake_fd{0};  // The number of the WakeFd to signal while it is parked in epoll.
+  typename Platform::template Plain<std::uint32_t> arrival{};  // For the order ByObject.
 };
 
 }  // namespace latchkey::detail

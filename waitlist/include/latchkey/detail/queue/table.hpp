@@ -69,13 +69,32 @@ struct alignas(64) TableHeader {
   // In a Region, counts what may have cost a waiter its wake: a death, or a notify by a process that is no
   // member.
   typename Platform::template Atomic<std::uint32_t> missed_wakes{0};
+  // No Hold, or in a process's own table no ReaderRecord, from here on has ever been used.
+  typename Platform::template Atomic<std::uint32_t> hold_extent{0};
+  // Counts the ReaderRecords that have been asked about.
+  typename Platform::template Atomic<std::uint32_t> hold_cursor{0};
 };
 
-// For a thread that waits for a lock and has no slot. See lock_wait.hpp.
+// For a thread that waits for a lock and has no slot. See spin_note.hpp.
 template <class Platform>
 struct LockNote {
   typename Platform::template Atomic<MemberId> owner{0};
   WaitNote<Platform> note;
+};
+
+template <class Platform>
+class Bucket;
+template <class Platform>
+struct Hold;
+template <class Platform>
+class ReaderRecord;
+
+// What each thread keeps for its read locks.
+template <class Platform>
+struct ReaderState {
+  ReaderRecord<Platform>* record = nullptr;  // Null until this module has looked it up.
+  std::uint32_t fenced_reads = 0;
+  std::uint32_t last_hold = 0;  // It is likely to be free, and in this core's cache.
 };
 
 // The second half of the seam: how a platform finds tables and per-thread state. See runtime.hpp.
@@ -92,6 +111,10 @@ struct Table {
   typename Platform::template Array<Slot<Platform>> slot_array{};
   typename Platform::template Array<WaitNote<Platform>> notes{};
   std::span<LockNote<Platform>> lock_notes{};
+  Bucket<Platform>* buckets = nullptr;
+  Hold<Platform>* holds = nullptr;                                      // In a Region.
+  typename Platform::template Array<ReaderRecord<Platform>> readers{};  // In a process's own table.
+  std::uint32_t hold_capacity = 0;                                      // Of either.
   SlotIndex capacity = 0;
   std::uintptr_t base = 0;  // Objects are named by their distance from here.
   std::size_t size = SIZE_MAX;
@@ -103,8 +126,12 @@ struct Table {
   Nanos look_interval = kSecond;
   // No heavy fence is sound between processes, and a sandbox may refuse the one within a process.
   typename Platform::template Atomic<bool> can_fence{false};
+  // Counts the times that a waiter has had a Mutex raise its fence again.
+  typename Platform::template Atomic<std::uint32_t> fences_raised{0};
 
   [[nodiscard]] bool shared() const noexcept { return members != nullptr; }
+  // False once the Region has been closed, and in the child of a fork that could not join it.
+  [[nodiscard]] bool is_member() const noexcept { return self != 0; }
 
   [[nodiscard]] std::uintptr_t offset_of(const void* object) const noexcept {
     return reinterpret_cast<std::uintptr_t>(object) - base;

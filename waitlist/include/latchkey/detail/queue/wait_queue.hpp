@@ -26,12 +26,16 @@ class WaitQueue {
   WaitQueue(const WaitQueue&) = delete;
   WaitQueue& operator=(const WaitQueue&) = delete;
 
-  // Links the slot, and runs admit() under the lock.
+  // Links the slot, and then runs admit() or admit(queue) under the lock.
   void enqueue(const Table<Platform>& table, SlotIndex index, std::uint64_t token,
                const WakePolicy<Platform> auto& policy, auto admit) noexcept {
     const auto link = [&](auto& queue) {
-      admit();
       queue.link(index, token);
+      if constexpr (requires { admit(queue); }) {
+        admit(queue);
+      } else {
+        admit();
+      }
     };
     with_lock(table, policy, kSpin, link, [&](QueueWord& word) {
       update(table.slot(index),
@@ -42,18 +46,23 @@ class WaitQueue {
 
   // Never waits. If it takes the lock, it runs afterwards(queue) under it.
   void wake(const WakePolicy<Platform> auto& policy, unsigned count, auto afterwards) noexcept {
-    const auto deliver = [&](auto& queue) {
-      policy.wake(queue, count);
-      afterwards(queue);
-    };
     const auto wake_in = [&](const Table<Platform>& table) {
-      if (table.self == 0) {  // Only a member may take the lock. The Region's waiters look again.
-        table.header->missed_wakes.fetch_add(1, std::memory_order_relaxed);
-        return;
-      }
-      with_lock(table, policy, kNoSpin, deliver, [count](QueueWord& word) { add_pending(word, count); });
+      visit(table, policy, count, [&](auto& queue) {
+        policy.wake(queue, count);
+        afterwards(queue);
+      });
     };
     if (!Runtime<Platform>::with_region_of(this, wake_in)) wake_in(Runtime<Platform>::own_table());
+  }
+
+  // Runs deliver(queue) under the lock, or leaves `count` wakes with its holder. Never waits.
+  void visit(const Table<Platform>& table, const WakePolicy<Platform> auto& policy, unsigned count,
+             auto deliver) noexcept {
+    if (!table.is_member()) {  // Only a member may take the lock. The Region's waiters look again.
+      table.header->missed_wakes.fetch_add(1, std::memory_order_relaxed);
+      return;
+    }
+    with_lock(table, policy, kNoSpin, deliver, [count](QueueWord& word) { add_pending(word, count); });
   }
 
   // The caller orders this after the enqueues that it must see.
@@ -102,7 +111,7 @@ class WaitQueue {
   void retire(const WakePolicy<Platform> auto& policy, std::string_view complaint) noexcept {
     for (typename Platform::Backoff backoff; memory_.word.load(std::memory_order_acquire) != 0;) {
       const Table<Platform>& table = Runtime<Platform>::table_of(this);
-      if (table.self == 0) return;
+      if (!table.is_member()) return;
       bool pinned = true;
       const auto empty = [&](auto& queue) {
         while (const auto index = queue.first()) {

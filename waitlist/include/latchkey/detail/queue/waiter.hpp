@@ -38,7 +38,8 @@ class Waiter {
         slot_(other.slot_),
         index_(other.index_),
         member_(std::exchange(other.member_, kMovedFrom)),
-        unfenced_at_(other.unfenced_at_) {}
+        unfenced_at_(other.unfenced_at_),
+        watches_for_death_(other.watches_for_death_) {}
   Waiter& operator=(Waiter&&) = delete;
 
   ~Waiter() {
@@ -57,6 +58,12 @@ class Waiter {
     return (slot().state.load(std::memory_order_acquire) & flags) != 0;
   }
 
+  // Whether it has some of these flags, and has not been woken in place.
+  [[nodiscard]] bool is_unwoken(std::uint64_t flags) const noexcept {
+    const std::uint64_t state = slot().state.load(std::memory_order_acquire);
+    return (state & flags) != 0 && (state & kHasWakeToken) == 0;
+  }
+
   // For WakeBatch::add_if_watching().
   void watch(WaitKey key) const noexcept { slot().state.store(key | kWatching, std::memory_order_release); }
   void unwatch() const noexcept { slot().state.store(0, std::memory_order_relaxed); }
@@ -67,13 +74,19 @@ class Waiter {
     unfenced_at_ = unfenced_at == 0 ? 0 : std::clamp<Nanos>(unfenced_at, 1, Platform::now(CLOCK_MONOTONIC));
   }
 
+  // In a Region, has it look more often, since a death wakes nobody.
+  void watch_for_death(bool watches = true) noexcept { watches_for_death_ = watches; }
+
   // How long it may stay parked before it must take a second look. In a Region a waker may die half-way.
   [[nodiscard]] Nanos longest_park() const noexcept {
     constexpr Nanos kFirstLook = 100 * kMicrosecond;
     constexpr Nanos kGrowth = 8;
-    if (unfenced_at_ == 0) return table_->shared() ? table_->look_interval : kForever;
+    constexpr Nanos kLooksForDeath = 16;
+    const Nanos interval =
+        table_->look_interval / (watches_for_death_ && table_->shared() ? kLooksForDeath : 1);
+    if (unfenced_at_ == 0) return table_->shared() ? interval : kForever;
     const Nanos age = Platform::now(CLOCK_MONOTONIC) - unfenced_at_;
-    return std::min(std::max(age * kGrowth, kFirstLook), table_->look_interval);
+    return std::min(std::max(age * kGrowth, kFirstLook), interval);
   }
 
   // For waiters() and inspect().
@@ -100,6 +113,7 @@ class Waiter {
   SlotIndex index_;
   MemberId member_;
   Nanos unfenced_at_ = 0;
+  bool watches_for_death_ = false;
 };
 
 }  // namespace latchkey::detail

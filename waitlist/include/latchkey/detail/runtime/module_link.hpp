@@ -13,21 +13,21 @@
 
 // The note's name ends in the version of Process's layout. Modules of different versions do not meet.
 asm(R"(
-.ifndef latchkey_link_3
-  .pushsection .bss.latchkey_link_3, "awG", %nobits, latchkey_link_3, comdat
-  .weak latchkey_link_3
-  .hidden latchkey_link_3
-  .type latchkey_link_3, %object
-  .size latchkey_link_3, 8
+.ifndef latchkey_link_4
+  .pushsection .bss.latchkey_link_4, "awG", %nobits, latchkey_link_4, comdat
+  .weak latchkey_link_4
+  .hidden latchkey_link_4
+  .type latchkey_link_4, %object
+  .size latchkey_link_4, 8
   .balign 8
-latchkey_link_3:
+latchkey_link_4:
   .zero 8
   .popsection
   .pushsection .note.latchkey, "a", %note
   .balign 4
   .long 12, 4, 1
-  .asciz "latchkey.03"
-  .long latchkey_link_3 - .
+  .asciz "latchkey.04"
+  .long latchkey_link_4 - .
   .popsection
 .endif
 )");
@@ -36,14 +36,14 @@ namespace latchkey::detail {
 
 using ModuleLink = SetOnce<Platform, Process*>;
 
-extern "C" [[gnu::visibility("hidden")]] ModuleLink latchkey_link_3;
+extern "C" [[gnu::visibility("hidden")]] ModuleLink latchkey_link_4;
 
-inline constexpr std::string_view kNoteName = "latchkey.03";
+inline constexpr std::string_view kNoteName = "latchkey.04";
 
 // A change to any of these needs a new version in the note's name and in the link's.
 static_assert(sizeof(Slot<Platform>) == 64 && sizeof(WaitNote<Platform>) == 128 &&
-              sizeof(WaitQueue<Platform>) == 24 && sizeof(Table<Platform>) == 328 &&
-              sizeof(Process) == 29440);
+              sizeof(WaitQueue<Platform>) == 24 && sizeof(Table<Platform>) == 464 &&
+              sizeof(Process) == 45952);
 
 // Null if a segment of notes names none.
 inline ModuleLink* link_in(char* note, const char* end, std::size_t alignment) noexcept {
@@ -106,7 +106,7 @@ void for_each_link(Visit visit) noexcept {
     agreed = made = new (pages) Process();
   }
   for_each_link([&agreed](ModuleLink& link, bool /*of_executable*/) { agreed = link.offer(agreed); });
-  agreed = latchkey_link_3.offer(agreed);  // A linker script may have dropped this module's note.
+  agreed = latchkey_link_4.offer(agreed);  // A linker script may have dropped this module's note.
   if (made == nullptr) return *agreed;
   if (made != agreed) {
     ::munmap(made, sizeof(Process));
@@ -118,7 +118,7 @@ void for_each_link(Visit visit) noexcept {
 
 // Another constructor may need it before this module has started.
 [[gnu::visibility("hidden")]] inline Process& this_process() noexcept {
-  Process* process = latchkey_link_3.get();
+  Process* process = latchkey_link_4.get();
   return process != nullptr ? *process : link_modules();
 }
 

@@ -2,7 +2,7 @@
 // destroyed. Its table takes memory only as waits need slots.
 #pragma once
 
-#include <latchkey/detail/queue/wait_queue.hpp>
+#include <latchkey/detail/queue/bucket.hpp>
 #include <latchkey/detail/runtime/eventfd_pool.hpp>
 #include <latchkey/detail/runtime/region_registry.hpp>
 #include <latchkey/detail/runtime/scope_stack.hpp>
@@ -17,7 +17,8 @@ class Process {
 
   Process() noexcept {
     table.header = &header_;
-    table.capacity = kSlots;
+    table.buckets = buckets_.data();
+    table.capacity = table.hold_capacity = kSlots;
     table.tag = static_cast<unsigned>(reinterpret_cast<std::uintptr_t>(this) / 4096 % 2047 + 1) * 2;
     if (!is_turned_off("LATCHKEY_MEMBARRIER")) {
       table.can_fence.store(true, std::memory_order_relaxed);
@@ -43,6 +44,7 @@ class Process {
   std::atomic<bool> may_spin{!is_turned_off("LATCHKEY_SPIN")};
   ScopeStack<std::string_view> labels;
   ScopeStack<ParkHooks> park_hooks;
+  ThreadKey reader_key;
   EventfdPool eventfds;
   RegionRegistry regions;
   YieldBan yield_ban;
@@ -77,6 +79,7 @@ class Process {
 
   std::atomic<bool> fork_unhandled_{true};
   TableHeader<Platform> header_;
+  std::array<Bucket<Platform>, Platform::kBuckets> buckets_;
 };
 
 }  // namespace latchkey::detail

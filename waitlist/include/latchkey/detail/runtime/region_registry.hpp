@@ -4,7 +4,7 @@
 // the Region's entry, which is never freed, and closing waits until the pins are gone.
 #pragma once
 
-#include <latchkey/detail/queue/table.hpp>
+#include <latchkey/detail/queue/bucket.hpp>
 #include <latchkey/detail/util/raise_to.hpp>
 
 #include <mutex>
@@ -20,6 +20,7 @@ class RegionRegistry {
   // Returns false if there is no room.
   [[nodiscard]] bool add(Table<Platform>& table) noexcept {
     ordered_by_other_processes(&table.slot(0), table.capacity * sizeof(Slot<Platform>));
+    ordered_by_other_processes(table.buckets, Platform::kBuckets * sizeof(Bucket<Platform>));
     const std::scoped_lock guard(lock_);
     const std::size_t index = find_entry(nullptr);
     if (index == entries_.size()) return false;

@@ -32,6 +32,12 @@ struct Runtime<Platform> {
     return last;
   }
 
+  static ReaderState<Platform>& reader() noexcept {
+    static constinit thread_local ReaderState<Platform> state;
+    return state;
+  }
+  static ThreadKey& reader_key() noexcept { return this_process().reader_key; }
+
   // Never zero.
   static std::int32_t thread_id() noexcept {
     static constinit thread_local MemberId known_in = 0;

@@ -1,8 +1,8 @@
 // ScopeStack: for each thread, the values of its open scopes. Scopes may end in any order, as those in
-// coroutines do. It uses a pthread key, since each module might have its own copy of a thread_local.
+// coroutines do.
 #pragma once
 
-#include <latchkey/detail/util/set_once.hpp>
+#include <latchkey/detail/runtime/thread_key.hpp>
 
 namespace latchkey::detail {
 
@@ -11,9 +11,9 @@ class ScopeStack {
  public:
   class Scope {
    public:
-    Scope(ScopeStack& stack, Value value) : key_(stack.key()), value_(value) {
-      older_ = static_cast<Scope*>(::pthread_getspecific(key_));
-      if (const int error = ::pthread_setspecific(key_, this)) refuse(error, "pthread_setspecific");
+    Scope(ScopeStack& stack, Value value) : key_(stack.key_), value_(value) {
+      older_ = static_cast<Scope*>(key_.get());
+      key_.set(this);
       if (older_ != nullptr) older_->newer_ = this;
     }
     Scope(const Scope&) = delete;
@@ -27,13 +27,13 @@ class ScopeStack {
       if (newer_ != nullptr) {
         newer_->older_ = older_;
       } else {
-        ::pthread_setspecific(key_, older_);
+        key_.set(older_);
       }
     }
 
    private:
     friend ScopeStack;
-    pthread_key_t key_;
+    ThreadKey& key_;
     pthread_t thread_ = ::pthread_self();
     Scope* older_ = nullptr;
     Scope* newer_ = nullptr;
@@ -42,22 +42,12 @@ class ScopeStack {
 
   // The value of this thread's newest scope, or an empty one.
   [[nodiscard]] Value newest() const noexcept {
-    const pthread_key_t key_plus_one = key_plus_one_.get();
-    const void* scope = key_plus_one != 0 ? ::pthread_getspecific(key_plus_one - 1) : nullptr;
+    const void* scope = key_.get();
     return scope != nullptr ? static_cast<const Scope*>(scope)->value_ : Value{};
   }
 
  private:
-  pthread_key_t key() {
-    if (key_plus_one_.get() == 0) {
-      pthread_key_t made{};
-      if (const int error = ::pthread_key_create(&made, nullptr)) refuse(error, "pthread_key_create");
-      if (key_plus_one_.offer(made + 1) != made + 1) ::pthread_key_delete(made);
-    }
-    return key_plus_one_.get() - 1;
-  }
-
-  SetOnce<Platform, pthread_key_t> key_plus_one_;
+  ThreadKey key_;
 };
 
 }  // namespace latchkey::detail

@@ -40,10 +40,23 @@ class AdaptiveSpin {
     return found;
   }
 
+  // For a lock. Each look takes its cache line from the holder, so the looks are further and further apart.
+  bool back_off_before_park(auto ready) {
+    if (!Machine::may_spin() || !history_.spin.take_turn()) return false;
+    bool found = false;
+    for (int pauses = 4; pauses <= kLongestBackOff && !found; pauses *= 2) {
+      for (int i = 0; i < pauses; ++i) Machine::relax();
+      found = ready();
+    }
+    history_.spin.record(found);
+    return found;
+  }
+
  private:
   enum class Step : std::uint8_t { found, again, give_up };
 
   static constexpr int kSpins = 64;
+  static constexpr int kLongestBackOff = 256;
   // To catch a wake later than this uses much more CPU than parking would have.
   static constexpr Nanos kWorthwhile = 25 * kMicrosecond;
   // Long enough for a parked partner to wake and answer, so that two threads can stop parking together.

@@ -56,12 +56,12 @@ class WaitOp {
   [[nodiscard]] const Waiter<Platform>& waiter() const noexcept { return waiter_; }
 
   // Whether a change would fire its slot.
-  [[nodiscard]] bool pending() const noexcept { return waiter_.is(kQueued | kWatching); }
+  [[nodiscard]] bool pending() const noexcept { return waiter_.is_unwoken(kQueued | kWatching); }
 
-  // Queues it, unless it has its place in the queue already. Returns whether it did, and then the caller must
-  // look again before it parks. `source` stays the same until cancel().
+  // Queues it, unless it is in the queue and has not been woken. Returns whether it did, and then the caller
+  // must look again before it parks. `source` stays the same until cancel().
   bool start(Awaited<Platform>& source) {
-    if (source_ != nullptr && waiter_.is(kQueued)) return false;
+    if (source_ != nullptr && waiter_.is_unwoken(kQueued)) return false;
     source_ = &source;
     OnExit undo([this] { cancel(); });
     source.enqueue(waiter_);
@@ -81,6 +81,7 @@ class WaitOp {
   void cancel(bool used_wake = false) noexcept {
     Awaited<Platform>* source = std::exchange(source_, nullptr);
     if (source != nullptr && waiter_.owns_slot()) source->cancel(waiter_, used_wake);
+    waiter_.watch_for_death(false);
   }
 
  private:

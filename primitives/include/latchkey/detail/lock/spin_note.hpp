@@ -1,4 +1,4 @@
-// LockWait: shows in waiters() and inspect() a thread that waits for a SpinLock in a Region.
+// SpinNote: shows in waiters() and inspect() a thread that waits for a SpinLock in a Region.
 //
 // Such a thread is on no queue. It borrows one of a few notes that are kept for this, and not a slot, so that
 // a crowd at a lock cannot make another wait fail for lack of room.
@@ -9,13 +9,13 @@
 namespace latchkey::detail {
 
 template <class Platform>
-class LockWait {
+class SpinNote {
  public:
-  LockWait() = default;
-  LockWait(const LockWait&) = delete;
-  LockWait& operator=(const LockWait&) = delete;
+  SpinNote() = default;
+  SpinNote(const SpinNote&) = delete;
+  SpinNote& operator=(const SpinNote&) = delete;
 
-  ~LockWait() {
+  ~SpinNote() {
     if (row_ == nullptr) return;
     row_->note.erase();
     // Outside the model, whose tables have no such notes.

@@ -1,0 +1,127 @@
+// Holds: a Region's record of what its members hold that a death must end, such as a read lock.
+//
+// A hold is one word that names both the member and the object, so a member that is killed has it or has not.
+#pragma once
+
+#include <latchkey/condition_variable.hpp>
+
+namespace latchkey::detail {
+
+using HoldIndex = std::uint32_t;
+
+template <class Platform>
+struct alignas(64) Hold {
+  template <class T>
+  using Atomic = typename Platform::template Atomic<T>;
+
+  Atomic<std::uint64_t> claim{0};
+  // As Table::this_thread() gives it, if only that thread is to find the hold. Otherwise zero.
+  Atomic<std::uint64_t> thread{0};
+  BasicConditionVariable<Platform> ended;
+};
+
+template <class Platform>
+class Holds {
+ public:
+  // A claim has no bits for an object that lies further from the start of its Region.
+  static constexpr std::uint64_t kFurthestObject = std::uint64_t{8} << (64 - kMemberIdBits);
+
+  Holds(const Table<Platform>& region, const void* object) noexcept
+      : table_(region), offset_(region.offset_of(object)) {}
+
+  [[nodiscard]] Hold<Platform>& operator[](HoldIndex index) const noexcept { return table_.holds[index]; }
+
+  // No hold from here on has ever been used.
+  [[nodiscard]] HoldIndex extent() const noexcept {
+    return std::min(table_.header->hold_extent.load(std::memory_order_seq_cst), table_.hold_capacity);
+  }
+
+  // Takes a hold on the object. Whoever changes the object and then calls holder() sees it, unless a later
+  // load of the object sees that change.
+  [[gnu::always_inline]] HoldIndex take() const {
+    if (!table_.is_member()) [[unlikely]]
+      table_.members->require_membership();
+    const HoldIndex last = Runtime<Platform>::reader().last_hold;
+    return offset_ < kFurthestObject && last < extent() && try_take(last) ? last : search();
+  }
+
+  [[gnu::always_inline]] void end(HoldIndex index) const noexcept {
+    Hold<Platform>& hold = (*this)[index];
+    hold.thread.store(0, std::memory_order_relaxed);
+    hold.claim.store(0, std::memory_order_release);
+    hold.ended.notify_all();
+  }
+
+  // The living member that has this hold on the object, or zero. It ends a dead member's.
+  [[nodiscard]] MemberId holder(HoldIndex index) const noexcept {
+    const std::uint64_t claim = (*this)[index].claim.load(std::memory_order_seq_cst);
+    return claim >> kMemberIdBits == offset_ / 8 && !end_if_dead(index, claim) ? member_named_by(claim) : 0;
+  }
+
+  // The same, dead or alive. It only reads.
+  [[nodiscard]] MemberId claimant(HoldIndex index) const noexcept {
+    const std::uint64_t claim = (*this)[index].claim.load(std::memory_order_relaxed);
+    return claim >> kMemberIdBits == offset_ / 8 ? member_named_by(claim) : 0;
+  }
+
+  void bind_to_this_thread(HoldIndex index) const noexcept {
+    (*this)[index].thread.store(table_.this_thread(), std::memory_order_relaxed);
+  }
+
+  // A hold on the object that is bound to this thread. The search begins with the newest.
+  [[nodiscard, gnu::always_inline]] std::optional<HoldIndex> find_own() const noexcept {
+    const std::uint64_t thread = table_.this_thread();
+    const HoldIndex size = extent();
+    for (HoldIndex left = size, index = Runtime<Platform>::reader().last_hold; left > 0; --left, --index) {
+      if (index >= size) index = size - 1;
+      if ((*this)[index].thread.load(std::memory_order_relaxed) == thread && claimant(index) != 0)
+        return Runtime<Platform>::reader().last_hold = index;
+    }
+    return std::nullopt;
+  }
+
+ private:
+  static MemberId member_named_by(std::uint64_t claim) noexcept { return claim % (1U << kMemberIdBits); }
+
+  [[nodiscard]] bool try_take(HoldIndex index) const noexcept {
+    auto& claim = (*this)[index].claim;
+    std::uint64_t vacant = 0;
+    return claim.load(std::memory_order_relaxed) == 0 &&
+           claim.compare_exchange_strong(vacant, offset_ / 8 << kMemberIdBits | table_.self,
+                                         std::memory_order_seq_cst, std::memory_order_relaxed);
+  }
+
+  // Whoever waits for a hold looks for its member's death unasked, so this wakes nobody.
+  [[nodiscard]] bool end_if_dead(HoldIndex index, std::uint64_t claim) const noexcept {
+    if (table_.seems_alive(member_named_by(claim))) return false;
+    (*this)[index].claim.compare_exchange_strong(claim, 0, std::memory_order_release,
+                                                 std::memory_order_relaxed);
+    return true;
+  }
+
+  // Writers look at every hold below the extent, so it grows only when the others are in use.
+  [[nodiscard, gnu::noinline]] HoldIndex search() const {
+    if (offset_ >= kFurthestObject) refuse(ERANGE, "only an object in a region's first 128 GiB can be held");
+    HoldIndex& index = Runtime<Platform>::reader().last_hold;
+    for (HoldIndex size = extent();; size = extent()) {
+      for (HoldIndex left = size; left > 0; --left) {
+        if (++index >= size) index = 0;
+        if (try_take(index)) return index;
+      }
+      if (size == table_.hold_capacity) break;
+      table_.header->hold_extent.compare_exchange_strong(
+          size, std::min(size + size / 4 + 1, table_.hold_capacity), std::memory_order_seq_cst,
+          std::memory_order_relaxed);
+    }
+    for (index = 0; index < table_.hold_capacity; ++index) {
+      if (end_if_dead(index, (*this)[index].claim.load(std::memory_order_relaxed)) && try_take(index))
+        return index;
+    }
+    refuse(ENOSPC, "the region is full: it has no room for another hold");
+  }
+
+  const Table<Platform>& table_;
+  std::uintptr_t offset_;
+};
+
+}  // namespace latchkey::detail

@@ -1,0 +1,136 @@
+// The word of a Mutex or a SharedMutex, and the taking and releasing of its `held` bit.
+//
+// Whoever finds that a Region's holder has died releases the lock in its place, and marks it. Only a waiter
+// that takes over may take a marked lock.
+#pragma once
+
+#include <latchkey/detail/lock/fair_wait.hpp>
+#include <latchkey/detail/lock/lock_access.hpp>
+
+namespace latchkey::detail {
+
+inline constexpr unsigned kStreakBits = 10;
+
+struct LockWord {
+  // In a Region, the member that holds it. Elsewhere, the readers that are counted and not recorded.
+  std::uint64_t value : kMemberIdBits = 0;
+  std::uint64_t held : 1 = 0;      // By a writer, who may still be waiting for the readers to leave.
+  std::uint64_t marked : 1 = 0;    // What a dead holder left has not been repaired.
+  std::uint64_t draining : 1 = 0;  // In a Region: the writer does still wait, so it has changed nothing.
+  std::uint64_t recorded : 1 = 0;  // Readers may be named in records.
+  std::uint64_t unfenced_reads : 1 = 0;    // They use no fence. Never while `held`.
+  std::uint64_t unfenced_unlock : 1 = 0;   // A Mutex is unlocked by a plain store. Never with `must_wake`.
+  std::uint64_t streak : kStreakBits = 0;  // Counts the calm uses that lead up to one of those three.
+  std::uint64_t must_wake : 1 = 0;         // These three are FairWait's.
+  std::uint64_t reserved : 1 = 0;
+  std::uint64_t due : kDueBits = 0;
+
+  static LockWord from(std::uint64_t bits) noexcept { return std::bit_cast<LockWord>(bits); }
+
+  // Whether a thread that is not in line may take it without asking anyone.
+  [[nodiscard]] bool is_open() const noexcept {
+    return (bits_in(*this) & bits_in(LockWord{.held = true, .marked = true, .reserved = true})) == 0;
+  }
+
+  // `self` is zero outside a Region.
+  [[nodiscard]] LockWord taken_by(MemberId self) const noexcept {
+    LockWord word = from(bits_in(*this) + self);
+    word.held = true;
+    word.draining = self != 0 && recorded;
+    word.unfenced_reads = false;
+    return word;
+  }
+
+  [[nodiscard]] LockWord released_by(MemberId self) const noexcept {
+    return from((bits_in(*this) - self) & ~bits_in(LockWord{.held = true, .draining = true}));
+  }
+
+  void set_streak(int count) noexcept { streak = static_cast<unsigned>(count) & ((1U << kStreakBits) - 1); }
+};
+
+template <class Platform>
+using LockAtomic = typename Platform::template Atomic<std::uint64_t>;
+
+// What a lock's word calls this process: zero outside a Region.
+template <class Platform>
+MemberId member_in(const Table<Platform>* region) {
+  if (region == nullptr) return 0;
+  if (!region->is_member()) [[unlikely]]
+    region->members->require_membership();
+  return region->self;
+}
+
+// Unlocks, and has change(LockWord&) alter the rest of the word in the same step.
+template <class Platform>
+[[gnu::always_inline]] inline void release_lock(LockAtomic<Platform>& atomic, auto change) noexcept {
+  const Table<Platform>* region = Runtime<Platform>::region_of(&atomic);
+  release_fairly<Platform, LockWord>(atomic, [&](LockWord word) {
+    if (!word.held) die("a lock was unlocked that is not locked");
+    if (region != nullptr && word.value != region->self)
+      die("a lock was unlocked that another process holds");
+    word = word.released_by(region != nullptr ? region->self : 0);
+    change(word, region != nullptr);
+    return std::optional(word);
+  });
+}
+
+// A wait that the `held` bit holds up: a writer's or a reader's.
+template <class Platform>
+class LockWait : public FairWait<Platform, LockWord> {
+ public:
+  // Whether it has taken the lock over from a dead holder.
+  [[nodiscard]] bool owner_died() const noexcept { return owner_died_; }
+
+ protected:
+  LockWait(LockAtomic<Platform>& atomic, WaitMode mode, bool take_over) noexcept
+      : FairWait<Platform, LockWord>(atomic, mode),
+        region_(Runtime<Platform>::region_of(&atomic)),
+        take_over_(take_over) {}
+
+  [[nodiscard]] const Table<Platform>* region() const noexcept { return region_; }
+
+  // Changes the word to enter(word), unless it is held. Returns the word as it was.
+  std::optional<LockWord> try_enter(auto enter) {
+    if (region_ != nullptr) release_if_dead();
+    const std::optional<LockWord> was = this->try_take([&](LockWord word) {
+      if (!word.held && word.marked && !take_over_) refuse_dead_holders_lock();
+      return word.held ? std::nullopt : std::optional<LockWord>(enter(word));
+    });
+    owner_died_ = was && was->marked;
+    return was;
+  }
+
+  std::optional<LockWord> try_hold() {
+    return try_enter([this, self = member_in(region_)](LockWord word) {
+      if (this->in_line()) word.unfenced_unlock = false;  // It may be about to set `must_wake`.
+      return word.taken_by(self);
+    });
+  }
+
+ private:
+  void release_if_dead() const noexcept {
+    const LockWord seen = LockWord::from(this->atomic().load(std::memory_order_relaxed));
+    const auto holder = static_cast<MemberId>(seen.value);
+    if (!seen.held || region_->seems_alive(holder)) return;
+    // It may have unlocked before it died, or finished draining.
+    release_fairly<Platform, LockWord>(this->atomic(), [holder](LockWord word) {
+      word.marked = word.marked || !word.draining;
+      return word.value == holder ? std::optional(word.released_by(holder)) : std::nullopt;
+    });
+  }
+
+  const Table<Platform>* region_;
+  bool take_over_;
+  bool owner_died_ = false;
+};
+
+// Blocks until it has taken the lock for writing.
+template <class Platform, std::derived_from<LockWait<Platform>> Source>
+[[gnu::noinline]] LockOutcome block_for_lock(LockAtomic<Platform>& word, bool take_over,
+                                             const auto&... until) {
+  Source source(word, take_over);
+  if (!block_to_take(source, Until<Platform>(until...))) return LockOutcome::timed_out;
+  return source.owner_died() ? LockOutcome::owner_dead : LockOutcome::taken;
+}
+
+}  // namespace latchkey::detail

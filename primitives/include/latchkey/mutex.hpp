@@ -1,0 +1,151 @@
+// Mutex: an eight-byte lock whose waiters sleep, with the calls of std::timed_mutex.
+//
+//   latchkey::Mutex mutex;
+//   std::scoped_lock guard(mutex);
+//
+// A running thread may overtake the sleepers, but the one that has waited longest is served next once it has
+// waited about a millisecond. It may be destroyed as soon as it has been unlocked, even while that call has
+// not returned. It is not recursive.
+//
+// In a Region it records its holder. If that member has died, each call here that would take it throws a
+// std::system_error with std::errc::owner_dead instead, until Region::lock() has taken it over.
+//
+// Locking is one compare-and-swap. So is unlocking at first, in a Region, and while others wait. After a run
+// of unlocks that woke nobody the Mutex drops that fence, and unlocking is a plain store. The next waiter
+// pays: it raises the fence again, counts that in the table, and issues the heavy fence. An unlock that has
+// missed the change may overwrite it. Then either the waiter sees that store, or the unlock sees the count.
+#pragma once
+
+#include <latchkey/detail/lock/lock_sanitizer.hpp>
+#include <latchkey/detail/lock/lock_word.hpp>
+#include <latchkey/detail/queue/fence_gate.hpp>
+#include <latchkey/lock_guard.hpp>
+
+namespace latchkey {
+
+template <class Platform>
+class LATCHKEY_ANALYSIS(capability("mutex")) BasicMutex {
+  using StopToken = typename Platform::StopToken;
+
+ public:
+  constexpr BasicMutex() noexcept = default;
+  BasicMutex(const BasicMutex&) = delete;
+  BasicMutex& operator=(const BasicMutex&) = delete;
+
+  [[gnu::always_inline]] void lock() LATCHKEY_ACQUIRES() { lock_within(); }
+
+  // The rest return whether they took it.
+
+  [[nodiscard]] bool try_lock() LATCHKEY_TRIES() { return lock_within(detail::kAlready); }
+  [[nodiscard]] bool try_lock_for(const Duration auto& timeout) LATCHKEY_TRIES() {
+    return lock_within(timeout);
+  }
+  [[nodiscard]] bool try_lock_until(const TimePoint auto& time) LATCHKEY_TRIES() { return lock_within(time); }
+  [[nodiscard]] bool lock(const StopToken& stop) LATCHKEY_TRIES() { return lock_within(&stop); }
+
+  [[nodiscard]] bool try_lock_for(const StopToken& stop, const Duration auto& timeout) LATCHKEY_TRIES() {
+    return lock_within(timeout, &stop);
+  }
+
+  [[nodiscard]] bool try_lock_until(const StopToken& stop, const TimePoint auto& time) LATCHKEY_TRIES() {
+    return lock_within(time, &stop);
+  }
+
+  [[gnu::always_inline]] void unlock() noexcept LATCHKEY_RELEASES() {
+    detail::tell_unlocking(this, detail::WaitMode::exclusive);
+    release();
+  }
+
+ private:
+  friend detail::LockAccess;
+  using Word = detail::LockWord;
+  using Runtime = detail::Runtime<Platform>;
+  using Table = detail::Table<Platform>;
+  class Locking;
+
+  static std::uint64_t held() noexcept { return bits_in(Word{.held = true}); }
+  static std::uint64_t unfenced() noexcept { return bits_in(Word{.unfenced_unlock = true}); }
+
+  [[gnu::always_inline]] bool lock_within(const auto&... until) {
+    // Only a Mutex outside a Region drops its fence, so this needs no search for one.
+    std::uint64_t seen = word_.load(std::memory_order_relaxed);
+    const bool taken = ((seen & (unfenced() | held())) == unfenced() && replace(seen, seen | held())) ||
+                       lock_fenced(until...);
+    if (taken) detail::tell_locked(this, detail::WaitMode::exclusive, /*may_give_up=*/sizeof...(until) != 0);
+    return taken;
+  }
+
+  [[gnu::always_inline]] bool replace(std::uint64_t seen, std::uint64_t next) noexcept {
+    return word_.compare_exchange_strong(seen, next, std::memory_order_acquire, std::memory_order_relaxed);
+  }
+
+  [[gnu::noinline]] bool lock_fenced(const auto&... until) {
+    return take(Runtime::region_of(this), /*take_over=*/false, until...) == detail::LockOutcome::taken;
+  }
+
+  [[gnu::always_inline]] detail::LockOutcome take(const Table* region, bool take_over, const auto&... until) {
+    const std::uint64_t seen = word_.load(std::memory_order_relaxed);
+    if (Word::from(seen).is_open() && replace(seen, seen + held() + member_in(region)))
+      return detail::LockOutcome::taken;
+    return detail::block_for_lock<Platform, Locking>(word_, take_over, until...);
+  }
+
+  [[gnu::always_inline]] void release(bool keep_mark = false) noexcept {
+    const auto& raises = Runtime::own_table().fences_raised;
+    const std::uint32_t raises_before = raises.load(std::memory_order_acquire);
+    const std::uint64_t seen = word_.load(std::memory_order_relaxed);
+    if ((seen & (unfenced() | held())) != (unfenced() | held())) return release_fenced(keep_mark);
+    word_.store(seen - held(), std::memory_order_release);
+    Platform::light_fence();  // Partner: the heavy fence in Locking::enqueue().
+    if (raises.load(std::memory_order_acquire) != raises_before) [[unlikely]]
+      detail::Bucket<Platform>::wake(&word_);
+  }
+
+  [[gnu::noinline]] void release_fenced(bool keep_mark) noexcept {
+    detail::release_lock<Platform>(word_, [keep_mark](Word& word, bool in_region) {
+      word.marked = keep_mark;
+      if (in_region || word.must_wake) return;
+      word.unfenced_unlock = word.streak == Platform::kFirstIdleNotifies &&
+                             Runtime::own_table().can_fence.load(std::memory_order_relaxed);
+      ++word.streak;
+    });
+  }
+
+  detail::LockAtomic<Platform> word_{0};
+};
+
+template <class Platform>
+class BasicMutex<Platform>::Locking final : public detail::LockWait<Platform> {
+ public:
+  Locking(detail::LockAtomic<Platform>& word, bool take_over) noexcept
+      : detail::LockWait<Platform>(word, detail::WaitMode::exclusive, take_over) {}
+
+  [[nodiscard]] bool try_complete() override { return this->try_hold().has_value(); }
+  [[nodiscard]] detail::WaitSubject subject() const noexcept override {
+    return {WaitKind::lock, &this->atomic()};
+  }
+
+ private:
+  void enqueue(detail::Waiter<Platform>& waiter) override {
+    const auto raise_fence = [](Word word) {
+      word.unfenced_unlock = false;
+      word.set_streak(Platform::kFirstIdleNotifies - Platform::kIdleNotifies);
+      return word;
+    };
+    Table& table = waiter.table();
+    // Each further round finds out whether an unlock has overwritten the last.
+    while (this->join_line(waiter, raise_fence).unfenced_unlock) {
+      table.fences_raised.fetch_add(1, std::memory_order_release);
+      detail::try_heavy_fence(table);  // Partner: the light fence in release().
+    }
+    if (!table.shared()) waiter.look_again_after(table.header->unfenced_at.load(std::memory_order_relaxed));
+  }
+
+  void cancel(const detail::Waiter<Platform>& waiter, bool /*used_wake*/) noexcept override {
+    this->leave_line(waiter, /*takes_all=*/true);
+  }
+};
+
+using Mutex = BasicMutex<Platform>;
+
+}  // namespace latchkey
