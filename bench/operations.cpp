@@ -80,7 +80,7 @@ void add_region_operations() {
   });
 }
 
-[[maybe_unused]] const bool kRegistered = [] {
+[[maybe_unused]] const bool kOperationsRegistered = [] {
   add_on_objects("advance", [](Objects& objects, auto n) { objects.marks[0].advance(n); });
   add_on_objects("latch", [](Objects& objects, auto) {
     objects.latch.set();

@@ -73,7 +73,7 @@ void wake_one_of(benchmark::State& state, int waiters) {
   state.counters["p99_ns"] = quantile(samples, 0.99);
 }
 
-[[maybe_unused]] const bool kRegistered = [] {
+[[maybe_unused]] const bool kOursRegistered = [] {
   add_floors();
   add_crowd_channel<CvChannel>("ConditionVariable");
   add_crowd_channel<WatermarkChannel>("Watermark");

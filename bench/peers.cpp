@@ -82,7 +82,7 @@ struct PthreadSpinLock {
   void unlock() { pthread_spin_unlock(&word); }
 };
 
-[[maybe_unused]] const bool kRegistered = [] {
+[[maybe_unused]] const bool kPeersRegistered = [] {
   // Debian builds Abseil with its deadlock detector on.
   absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore);
   add_crowd_channel<LockedChannel<std::mutex, std::condition_variable>>("std cv");

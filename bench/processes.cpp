@@ -94,7 +94,7 @@ void add_far_in_region(const std::string& workload, const std::string& name, int
   add(workload, name, [waiters](auto& state) { far(state, *latchkey::Region<C>::anonymous(), waiters); });
 }
 
-[[maybe_unused]] const bool kRegistered = [] {
+[[maybe_unused]] const bool kProcessesRegistered = [] {
   add_processes<CvChannel>("ConditionVariable");
   add_processes<WatermarkChannel>("Watermark");
   add_processes<LatchChannel>("Latch", {1});

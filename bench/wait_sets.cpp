@@ -80,7 +80,7 @@ void add_idle_descriptors() {
   });
 }
 
-[[maybe_unused]] const bool kRegistered = [] {
+[[maybe_unused]] const bool kWaitSetsRegistered = [] {
   add_wait_set<WaitSetChannel<1>>("WaitSet");
   add_wait_set<EpollChannel>("eventfd and epoll");
   add_wait_set<LibuvChannel>("libuv async");
