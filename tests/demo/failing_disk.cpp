@@ -23,7 +23,7 @@ std::string_view fault() {
 }
 
 bool strikes(std::string_view kind, long number) {
-  if (!fault().starts_with(kind) || std::atol(&fault()[kind.size()]) != number) return false;
+  if (!fault().starts_with(kind) || std::strtol(&fault()[kind.size()], nullptr, 10) != number) return false;
   return ::write(STDOUT_FILENO, "fault\n", 6) > 0;
 }
 

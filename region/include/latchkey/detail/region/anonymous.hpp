@@ -39,6 +39,7 @@ inline Joined create_anonymous(const RegionRequest& request) {
   sweep_deserted_regions();
   Result<std::uint64_t> number = random_bits();
   if (number.error()) return number.error();
+  // NOLINTNEXTLINE(clang-analyzer-core.CallAndMessage): it supposes that a failure may leave errno at 0.
   const std::string path = std::string(kAnonymousHome).append(kAnonymousPrefix) + std::to_string(*number);
   return create_region(path, request, IfExists::refuse);
 }
