@@ -38,6 +38,9 @@ rapidcheck_dep = meson.get_compiler('cpp').find_library(
 )
 benchmark_dep = dependency('benchmark', required: get_option('bench'), disabler: true)
 
+# The headers take longer to compile than what is in any one file, so a program's files are compiled as one.
+one_unit = ['unity=on', 'unity_size=100']
+
 subdir('replay_demo')
 subdir('examples')
 subdir('tests/support')

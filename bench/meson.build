@@ -37,7 +37,15 @@ endif
 
 executable(
   'primitives',
-  ['main.cpp', 'operations.cpp', 'ours.cpp', 'peers.cpp', 'processes.cpp', 'wait_sets.cpp'],
+  files(
+    'main.cpp',
+    'operations.cpp',
+    'ours.cpp',
+    'peers.cpp',
+    'processes.cpp',
+    'wait_sets.cpp',
+  ),
+  override_options: get_option('demo_unity') ? one_unit + ['optimization=0'] : [],
   cpp_args: bench_args,
   dependencies: [latchkey_dep, benchmark_dep, peer_deps, folly_peers],
 )

@@ -3,9 +3,14 @@ script_dep = declare_dependency(
   dependencies: test_support_dep,
   link_with: static_library(
     'scripts',
-    files('condition_variable.cpp', 'proc_list.cpp', 'wait_set.cpp', 'watermark.cpp'),
+    files(
+      'condition_variable.cpp',
+      'proc_list.cpp',
+      'wait_set.cpp',
+      'watermark.cpp',
+    ),
     dependencies: test_support_dep,
-    override_options: ['unity=on', 'optimization=1'],
+    override_options: one_unit + ['optimization=1'],
   ),
 )
 

@@ -25,8 +25,8 @@ if host_machine.cpu_family() == 'x86_64'
   demo_deps += declare_dependency(compile_args: '-msse4.2')  # For the CRC instruction.
 endif
 
-# The headers take longer to compile than any one file here, but in a large unit GCC stops inlining.
-demo_unity = get_option('demo_unity') ? ['unity=on', 'unity_size=10'] : []
+# Not where it is timed: in a large unit GCC stops inlining.
+demo_unity = get_option('demo_unity') ? one_unit : []
 
 # All but the command line, so that tests and fuzzers can link it.
 demo_lib = static_library(

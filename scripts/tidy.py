@@ -34,7 +34,7 @@ units = {unit: members for unit, members in units.items() if members & files}
 
 
 def tidy(unit: Path) -> bool:
-    arguments = ["clang-tidy-19", "--quiet", "-p", database, f"--config-file={ROOT / '.clang-tidy'}", unit]
+    arguments = ["clang-tidy-22", "--quiet", "-p", database, f"--config-file={ROOT / '.clang-tidy'}", unit]
     # The analyzer spends minutes on the branches of test macros.
     is_test = any(member.relative_to(ROOT).parts[0] in ("tests", "fuzz", "bench") for member in units[unit])
     unwanted = ["-clang-analyzer-*"] * is_test + ["-bugprone-suspicious-include"] * unit.is_relative_to(build)

@@ -3,7 +3,11 @@ foreach name : ['absl_time', 'boost', 'liburcu-qsbr', 'libuv']
   adapter_deps += dependency(name, required: get_option('tests'), disabler: true, include_type: 'system')
 endforeach
 
-adapter_sources = files('event_loop_test.cpp', 'libraries_test.cpp', 'waiters_test.cpp')
+adapter_sources = files(
+  'event_loop_test.cpp',
+  'libraries_test.cpp',
+  'waiters_test.cpp',
+)
 if examples.length() > 0
   adapter_sources += files('examples_test.cpp')
 endif
@@ -15,8 +19,7 @@ adapters = executable(
   # Asio has fences, of which GCC warns under ThreadSanitizer.
   cpp_args: meson.get_compiler('cpp').get_id() == 'gcc' ? '-Wno-tsan' : [],
   dependencies: adapter_deps,
-  # The headers take longer to compile than the tests in any one file.
-  override_options: ['unity=on', 'optimization=0'],
+  override_options: one_unit + ['optimization=0'],
 )
 test(
   'adapters',

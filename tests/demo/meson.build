@@ -5,11 +5,16 @@ demo_test_env = {'REPLAY_DEMO': replay_demo.full_path(), 'FAILING_DISK': failing
 
 standby_test = executable(
   'standby_test',
-  files('kill_test.cpp', 'log_test.cpp', 'postgres_test.cpp', 'standby_test.cpp'),
+  files(
+    'kill_test.cpp',
+    'log_test.cpp',
+    'postgres_test.cpp',
+    'standby_test.cpp',
+  ),
   include_directories: '..',
   cpp_args: '-DLATCHKEY_VERSION="@0@"'.format(meson.project_version()),
   dependencies: demo_test_deps,
-  override_options: ['unity=on', 'optimization=1'],
+  override_options: one_unit + ['optimization=1'],
 )
 foreach name, filter : {
   'standby': '-*Kill*:Postgres*',
@@ -42,7 +47,15 @@ endforeach
 
 test(
   'insert',
-  executable('insert_test', 'arithmetic_test.cpp', 'insert_test.cpp', dependencies: [demo_test_deps, rapidcheck_dep]),
+  executable(
+    'insert_test',
+    files(
+      'arithmetic_test.cpp',
+      'insert_test.cpp',
+    ),
+    dependencies: [demo_test_deps, rapidcheck_dep],
+    override_options: one_unit + ['optimization=1'],
+  ),
   env: demo_test_env + {'RC_PARAMS': 'seed=1 max_success=2000'},
   depends: [replay_demo, failing_disk],
   protocol: 'gtest',

@@ -10,7 +10,13 @@ code() {
   awk '/^ *```$/ { block = "" }
        block { print > block }
        /^ *```(cpp|c\+\+)$/ { block = ++count ".cpp"; print "#line", FNR + 1, "\"" FILENAME "\"" > block }' "${pages[@]}"
-  "${cxx[@]}" -std=c++20 "${strict[@]}" "${includes[@]}" -fsyntax-only ./*.cpp
+  local compile=("${cxx[@]}" -std=c++20 "${strict[@]}" -Iprecompiled "${includes[@]}")
+  # GCC uses this only for a block that begins by including that header, so it hides no missing #include.
+  mkdir -p precompiled/latchkey
+  echo '#include <latchkey/latchkey.hpp>' >all.hpp
+  "${compile[@]}" -xc++-header all.hpp -o all.gch
+  mv all.gch precompiled/latchkey/latchkey.hpp.gch
+  "${compile[@]}" -fsyntax-only ./*.cpp
 }
 
 # The anchors that a page's headings get.

@@ -53,6 +53,7 @@ foreach batch : [
       args: command[1],
       env: {'CXX': batch['cxx']},
       suite: batch['suite'],
+      priority: name == 'docs_code' ? 1 : 0,  # The longest start first.
       timeout: 900,
     )
   endforeach

@@ -5,7 +5,8 @@ endif
 
 foreach name, flags : {'litmus': ['-O2'], 'litmus_lto': ['-O3', '-flto=auto']}
   litmus = executable(name, 'litmus_test.cpp', dependencies: test_support_dep, cpp_args: flags, link_args: flags)
-  both_cores = {'protocol': 'gtest', 'is_parallel': false, 'timeout': 600}
+  # First, since a core would later idle until the test on the other had ended.
+  both_cores = {'protocol': 'gtest', 'is_parallel': false, 'priority': 2, 'timeout': 600}
   test(name, litmus, kwargs: both_cores, suite: 'litmus')
   test(name + '_at_length', litmus, kwargs: both_cores, suite: 'long', env: {'LATCHKEY_LONG': '1'})
 endforeach

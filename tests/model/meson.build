@@ -12,6 +12,7 @@ model_engine = static_library(
   'engine.cpp',
   'mutation.cpp',
   cpp_args: '-U_FORTIFY_SOURCE',
+  pic: false,  # Or GCC would not inline this_thread(), which every step calls.
   dependencies: [latchkey_dep, gtest_dep],
 )
 model_dep = declare_dependency(link_with: model_engine, include_directories: '..', dependencies: [latchkey_dep, gtest_dep])
@@ -32,8 +33,7 @@ model_checks = {
     'wait_set_test.cpp',
     'watermark_test.cpp',
     dependencies: model_dep,
-    # The headers take longer to compile than the checks in any one file.
-    override_options: ['unity=on', 'unity_size=20', 'optimization=1'],
+    override_options: one_unit + ['optimization=1'],
   ),
 }
 if demo_dep.found()
@@ -41,6 +41,6 @@ if demo_dep.found()
 endif
 
 foreach name, checks : model_checks
-  test('model_' + name, checks, suite: 'model', protocol: 'gtest', timeout: 600)
+  test('model_' + name, checks, suite: 'model', protocol: 'gtest', timeout: 600, priority: 1)
   test('deep_model_' + name, checks, suite: 'long', protocol: 'gtest', env: {'LATCHKEY_MODEL': 'deep'}, timeout: 7200)
 endforeach

@@ -4,17 +4,26 @@ echo_peer = executable(
   include_directories: '..',
   dependencies: latchkey_dep,
   build_by_default: false,
+  override_options: ['optimization=0'],
 )
 
 region_test = executable(
   'region_test',
-  files('crashes_test.cpp', 'files_test.cpp', 'fixture.cpp', 'hosts_test.cpp', 'locks_test.cpp', 'members_test.cpp', 'second_look_test.cpp'),
+  files(
+    'crashes_test.cpp',
+    'files_test.cpp',
+    'fixture.cpp',
+    'hosts_test.cpp',
+    'locks_test.cpp',
+    'members_test.cpp',
+    'second_look_test.cpp',
+  ),
   cpp_args: [
     '-DECHO_PEER="@0@"'.format(echo_peer.full_path()),
     '-DFORMAT_1_FILE="@0@"'.format(meson.current_source_dir() / 'format_1.region'),
   ],
   link_depends: echo_peer,
-  override_options: ['unity=on', 'unity_size=8', 'optimization=1'],
+  override_options: one_unit + ['optimization=1'],
   dependencies: [test_support_dep, gmock_dep],
 )
 

@@ -1,8 +1,11 @@
 stress = executable(
   'stress',
-  files('stress_test.cpp', 'turmoil.cpp'),
+  files(
+    'stress_test.cpp',
+    'turmoil.cpp',
+  ),
   dependencies: test_channel_dep,
-  override_options: ['unity=on'],
+  override_options: one_unit,
 )
 stress_args = {'args': '--gtest_filter=-*Soak*', 'protocol': 'gtest'}
 test('stress', stress, kwargs: stress_args, suite: 'stress', timeout: 300)

@@ -20,8 +20,7 @@ unit = executable(
   ),
   dependencies: test_channel_dep,
   link_args: '-Wl,--wrap=_Znwm',  # See shims.cpp.
-  # The headers take longer to compile than the tests in any one file.
-  override_options: ['unity=on', 'unity_size=20', 'optimization=1'],
+  override_options: one_unit + ['optimization=1'],
 )
 test('unit', unit, protocol: 'gtest', suite: 'unit', timeout: 600)
 test('unit_at_length', unit, protocol: 'gtest', suite: 'long', timeout: 3600, env: {'LATCHKEY_LONG': '1'})
