@@ -73,6 +73,8 @@ struct alignas(64) TableHeader {
   typename Platform::template Atomic<std::uint32_t> hold_extent{0};
   // Counts the ReaderRecords that have been asked about.
   typename Platform::template Atomic<std::uint32_t> hold_cursor{0};
+  // In a Region, counts the objects that have been given an Incarnation.
+  typename Platform::template Atomic<std::uint32_t> incarnations{0};
 };
 
 // For a thread that waits for a lock and has no slot. See spin_note.hpp.

@@ -55,14 +55,15 @@ class WaitQueue {
     if (!Runtime<Platform>::with_region_of(this, wake_in)) wake_in(Runtime<Platform>::own_table());
   }
 
-  // Runs deliver(queue) under the lock, or leaves `count` wakes with its holder. Never waits.
+  // Runs deliver(queue) under the lock, or leaves `count` wakes with its holder. Never waits, but
+  // briefly if it `spins`.
   void visit(const Table<Platform>& table, const WakePolicy<Platform> auto& policy, unsigned count,
-             auto deliver) noexcept {
+             auto deliver, bool spins = kNoSpin) noexcept {
     if (!table.is_member()) {  // Only a member may take the lock. The Region's waiters look again.
       table.header->missed_wakes.fetch_add(1, std::memory_order_relaxed);
       return;
     }
-    with_lock(table, policy, kNoSpin, deliver, [count](QueueWord& word) { add_pending(word, count); });
+    with_lock(table, policy, spins, deliver, [count](QueueWord& word) { add_pending(word, count); });
   }
 
   // The caller orders this after the enqueues that it must see.
