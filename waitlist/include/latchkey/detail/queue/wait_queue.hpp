@@ -31,10 +31,10 @@ class WaitQueue {
                const WakePolicy<Platform> auto& policy, auto admit) noexcept {
     const auto link = [&](auto& queue) {
       queue.link(index, token);
-      if constexpr (requires { admit(queue); }) {
-        admit(queue);
-      } else {
+      if constexpr (std::is_invocable_v<decltype(admit)&>) {
         admit();
+      } else {
+        admit(queue);
       }
     };
     with_lock(table, policy, kSpin, link, [&](QueueWord& word) {
