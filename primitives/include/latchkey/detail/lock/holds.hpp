@@ -1,24 +1,14 @@
-// Holds: a Region's record of what its members hold that a death must end, such as a read lock.
+// Holds: a Region's record of what its members hold that a death must end: read locks, Permits and parties.
 //
-// A hold is one word that names both the member and the object, so a member that is killed has it or has not.
+// A dead member's read hold just ends. A hold with a Stake must first be settled with its object. Whoever
+// finds one adopts it, by putting its own member in the claim, so it is settled once however many die in
+// turn.
 #pragma once
 
-#include <latchkey/condition_variable.hpp>
+#include <latchkey/detail/counting/barrier_core.hpp>
+#include <latchkey/detail/counting/semaphore_core.hpp>
 
 namespace latchkey::detail {
-
-using HoldIndex = std::uint32_t;
-
-template <class Platform>
-struct alignas(64) Hold {
-  template <class T>
-  using Atomic = typename Platform::template Atomic<T>;
-
-  Atomic<std::uint64_t> claim{0};
-  // As Table::this_thread() gives it, if only that thread is to find the hold. Otherwise zero.
-  Atomic<std::uint64_t> thread{0};
-  BasicConditionVariable<Platform> ended;
-};
 
 template <class Platform>
 class Holds {
@@ -52,6 +42,38 @@ class Holds {
     hold.ended.notify_all();
   }
 
+  // Ends a hold of this member's as its death would: a Permit goes back, and a party breaks its Barrier. It
+  // never waits. A Permit that cannot go back yet is left to nobody, for the next who needs it to adopt.
+  [[gnu::noinline]] void settle(HoldIndex index) const noexcept {
+    Hold<Platform>& hold = (*this)[index];
+    const Stake stake = hold.stake();
+    if (stake.is(Stake::Kind::party)) {
+      if (auto* barrier = object_as<BarrierCore<Platform>>()) barrier->close_if_named_by(stake);
+    } else if (!stake.is(Stake::Kind::none)) {
+      auto* semaphore = object_as<SemaphoreCore<Platform>>();
+      if (semaphore != nullptr && !semaphore->try_take_back(table_, index)) {
+        hold.claim.store(claim_for(0), std::memory_order_release);
+        return SemaphoreCore<Platform>::wake_to_adopt(table_, semaphore);
+      }
+    }
+    end_with_stake(index);
+  }
+
+  void end_with_stake(HoldIndex index) const noexcept {
+    (*this)[index].set_stake(Stake{});
+    end(index);
+  }
+
+  // Settles the holds on the object that no living member has. Returns whether there were any.
+  bool settle_dead() const noexcept {
+    bool found = false;
+    for (HoldIndex index = 0, size = extent(); index < size; ++index) {
+      const std::uint64_t claim = (*this)[index].claim.load(std::memory_order_relaxed);
+      found |= claim >> kMemberIdBits == offset_ / 8 && end_if_dead(index, claim);
+    }
+    return found;
+  }
+
   // The living member that has this hold on the object, or zero. It ends a dead member's.
   [[nodiscard]] MemberId holder(HoldIndex index) const noexcept {
     const std::uint64_t claim = (*this)[index].claim.load(std::memory_order_seq_cst);
@@ -81,21 +103,44 @@ class Holds {
   }
 
  private:
+  Holds(const Table<Platform>& region, std::uintptr_t offset) noexcept : table_(region), offset_(offset) {}
+
   static MemberId member_named_by(std::uint64_t claim) noexcept { return claim % (1U << kMemberIdBits); }
+
+  [[nodiscard]] std::uint64_t claim_for(MemberId member) const noexcept {
+    return offset_ / 8 << kMemberIdBits | member;
+  }
+
+  // Null if a damaged claim has named a place outside the Region.
+  template <class Core>
+  [[nodiscard]] Core* object_as() const noexcept {
+    // NOLINTNEXTLINE(performance-no-int-to-ptr)
+    return offset_ <= table_.size - sizeof(Core) ? reinterpret_cast<Core*>(table_.base + offset_) : nullptr;
+  }
 
   [[nodiscard]] bool try_take(HoldIndex index) const noexcept {
     auto& claim = (*this)[index].claim;
     std::uint64_t vacant = 0;
     return claim.load(std::memory_order_relaxed) == 0 &&
-           claim.compare_exchange_strong(vacant, offset_ / 8 << kMemberIdBits | table_.self,
-                                         std::memory_order_seq_cst, std::memory_order_relaxed);
+           claim.compare_exchange_strong(vacant, claim_for(table_.self), std::memory_order_seq_cst,
+                                         std::memory_order_relaxed);
   }
 
-  // Whoever waits for a hold looks for its member's death unasked, so this wakes nobody.
+  // Whoever waits for a read hold looks for its member's death unasked, so ending one wakes nobody.
   [[nodiscard]] bool end_if_dead(HoldIndex index, std::uint64_t claim) const noexcept {
-    if (table_.seems_alive(member_named_by(claim))) return false;
-    (*this)[index].claim.compare_exchange_strong(claim, 0, std::memory_order_release,
-                                                 std::memory_order_relaxed);
+    const MemberId member = member_named_by(claim);
+    if (claim == 0) return true;
+    if (member != 0 && table_.seems_alive(member)) return false;
+    Hold<Platform>& hold = (*this)[index];
+    // A dead member's claim never recurs, so the stake that is read here is that member's. Nobody's may
+    // recur.
+    if (member != 0 && hold.stake().is(Stake::Kind::none)) {
+      hold.claim.compare_exchange_strong(claim, 0, std::memory_order_release, std::memory_order_relaxed);
+    } else if (table_.is_member() &&
+               hold.claim.compare_exchange_strong(claim, claim - member + table_.self,
+                                                  std::memory_order_acquire, std::memory_order_relaxed)) {
+      Holds(table_, (claim >> kMemberIdBits) * 8).settle(index);
+    }
     return true;
   }
 

@@ -1,0 +1,123 @@
+// The waits on a Semaphore: one that takes permits, and one that only looks.
+#pragma once
+
+#include <latchkey/detail/counting/hold_owner.hpp>
+#include <latchkey/detail/counting/word_watch.hpp>
+
+namespace latchkey::detail {
+
+// Returns the permits that the dead hold, and whether there may have been any.
+template <class Platform>
+bool recover_permits(const SemaphoreCore<Platform>& core) noexcept {
+  if (!core.may_have_holds()) return false;
+  const Table<Platform>* region = Runtime<Platform>::region_of(&core);
+  return region != nullptr && Holds<Platform>(*region, &core).settle_dead();
+}
+
+// Takes permits, in its turn.
+template <class Platform>
+class PermitWait : public FairWait<Platform, SemaphoreWord> {
+ public:
+  // With a `region`, it records them in a hold there.
+  PermitWait(SemaphoreCore<Platform>& core, std::uint32_t count,
+             const Table<Platform>* region = nullptr) noexcept
+      : FairWait<Platform, Word>(core.word(), WaitMode::exclusive),
+        core_(&core),
+        region_(region),
+        count_(count) {}
+
+  [[nodiscard]] bool try_complete() override {
+    return count_ == 0 || attempt() || (recover_permits(*core_) && attempt());
+  }
+  [[nodiscard]] WaitSubject subject() const noexcept override { return {WaitKind::semaphore, core_, count_}; }
+
+ protected:
+  [[nodiscard]] SemaphoreCore<Platform>& core() const noexcept { return *core_; }
+  [[nodiscard]] std::uint32_t count() const noexcept { return count_; }
+  [[nodiscard]] HoldOwner<Platform> hold() const noexcept { return hold_; }
+
+ private:
+  using Word = SemaphoreWord;
+
+  bool attempt() {
+    if (region_ == nullptr) return take(/*flips=*/false);
+    if (core_->peek().free < count_)
+      return this->try_take([](Word) { return std::optional<Word>(); }).has_value();
+    const Holds<Platform> holds(*region_, core_);
+    const HoldIndex index = holds.take();
+    if (!core_->try_lend(*region_, index, count_, [this] { return take(/*flips=*/true); }))
+      return holds.end(index), false;
+    hold_ = {*region_, index};
+    return true;
+  }
+
+  bool take(bool flips) {
+    const auto without_them = [this, flips](Word word) {
+      const Word next = Word::from((bits_in(word) - count_) ^ bits_in(Word{.parity = flips}));
+      return word.free >= count_ ? std::optional(next) : std::nullopt;
+    };
+    return this->try_take(without_them).has_value();
+  }
+
+  void enqueue(Waiter<Platform>& waiter) override {
+    this->join_line(waiter, [](Word word) { return word; });
+    if (!core_->may_have_holds()) waiter.watch_for_death(false);
+  }
+
+  // Unlike a lock, a Semaphore can be released while the waiter that took from it is still first in line.
+  // That wake was spent on this waiter, so once it has left it looks at what is free.
+  void cancel(const Waiter<Platform>& waiter, bool /*used_wake*/) noexcept override {
+    this->leave_line(waiter, /*takes_all=*/true);
+    const Word left =
+        Word::from(this->atomic().fetch_or(bits_in(Word{.must_wake = true}), std::memory_order_acq_rel));
+    if (left.free != 0) Bucket<Platform>::wake(waiter.table(), core_);
+  }
+
+  SemaphoreCore<Platform>* core_;
+  const Table<Platform>* region_;
+  std::uint32_t count_;
+  HoldOwner<Platform> hold_;
+};
+
+// Ready while a thread that is not in line could take so many permits.
+template <class Platform>
+class PermitsAvailable final : public WordWatch<Platform> {
+ public:
+  PermitsAvailable(SemaphoreCore<Platform>& core, std::uint32_t count) noexcept
+      : WordWatch<Platform>(core.word(), observed()), core_(&core), count_(count) {}
+
+  [[nodiscard]] bool try_complete() override {
+    return count_ == 0 || look() || (recover_permits(*core_) && look());
+  }
+  [[nodiscard]] WaitSubject subject() const noexcept override { return {WaitKind::semaphore, core_, count_}; }
+
+ private:
+  using Word = SemaphoreWord;
+
+  static std::uint64_t observed() noexcept { return bits_in(Word{.observed = true}); }
+
+  bool look() {
+    Word word = Word::from(this->word().load(std::memory_order_acquire));
+    // A member may have cleared the flag and died, and left this source in the queue.
+    if (in_region_queue_ && !word.observed && word.free < count_)
+      word = Word::from(this->word().fetch_or(observed(), std::memory_order_acq_rel));
+    if (word.free < count_ || !word.reserved) return word.free >= count_;
+    // Whoever leaves the line while permits are free wakes the observers.
+    bool line_is_empty = false;
+    Bucket<Platform>::try_locked(this->table(), core_,
+                                 [&](auto has_waiter) { line_is_empty = !has_waiter(); });
+    return line_is_empty;
+  }
+
+  void enqueue(Waiter<Platform>& waiter) override {
+    WordWatch<Platform>::enqueue(waiter);
+    waiter.watch_for_death(core_->may_have_holds());
+    in_region_queue_ = waiter.table().shared();
+  }
+
+  SemaphoreCore<Platform>* core_;
+  std::uint32_t count_;
+  bool in_region_queue_ = false;
+};
+
+}  // namespace latchkey::detail
