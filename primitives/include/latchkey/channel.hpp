@@ -13,7 +13,7 @@
 // detail/channel/ring.hpp has the states of a cell, and detail/channel/core.hpp closing and waking.
 #pragma once
 
-#include <latchkey/detail/channel/core.hpp>
+#include <latchkey/detail/channel/waits.hpp>
 
 #include <iterator>
 
@@ -35,7 +35,10 @@ class Received : public std::optional<T> {
  private:
   template <class Platform, class Item, std::size_t kCapacity>
   friend class BasicChannel;
-  explicit Received(auto& core) : closed_(core.try_receive(*this) == detail::Readiness::closed) {}
+
+  template <class Platform, std::size_t kCapacity>
+  explicit Received(detail::ChannelCore<Platform, T, kCapacity>& core)
+      : closed_(core.try_receive(*this) == detail::Readiness::closed) {}
 
   bool closed_;
 };
@@ -139,7 +142,7 @@ class BasicChannel {
 
   template <std::output_iterator<T> Out>
   [[nodiscard]] std::size_t receive_batch(Out out, std::size_t most) {
-    std::optional<T> first = most != 0 ? receive() : std::nullopt;
+    std::optional<T> first = most != 0 ? receive() : no_item();
     if (!first) return 0;
     *out = std::move(*first);
     return 1 + try_receive_batch(std::move(++out), most - 1);
@@ -193,8 +196,11 @@ class BasicChannel {
     return attempt.result();
   }
 
+  // GCC fills an empty optional with zeros if it can make it at compile time, which is slow for a large T.
+  static std::optional<T> no_item(std::nullopt_t none = std::nullopt) noexcept { return none; }
+
   std::optional<T> receive_within(const auto&... until) {
-    std::optional<T> item;
+    std::optional<T> item = no_item();
     receive_into(item, until...);
     return item;
   }

@@ -56,6 +56,8 @@ class Ring {
 
   [[nodiscard]] Front front(Side side) const noexcept {
     for (std::uint64_t position = 0;; ++position) {
+      // A word from a lap before the cursor's would look like one that had been passed.
+      // Survives mutation: in the model the next load always sees the last claim.
       position = std::max(position, cursor(side).load(std::memory_order_acquire));
       // Sequentially consistent, as is claim(), for the race with Channel::close().
       const std::uint64_t word = cell(position).word.load(std::memory_order_seq_cst);
@@ -74,6 +76,7 @@ class Ring {
     }
     // This may still set the cursor back, but by less than a lap, since nobody can pass a held cell.
     if (cursor(side).load(std::memory_order_relaxed) <= ready.position) {
+      // Survives mutation, as does its partner in front().
       cursor(side).store(ready.position + 1, std::memory_order_release);
     }
     return true;
