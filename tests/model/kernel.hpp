@@ -134,6 +134,11 @@ class Poller {
   }
 
   void add(int fd, Role role, Io /*io*/ = Io::readable) { watched(fd) = {.role = role}; }
+  void watch_once(int fd, Io /*io*/) { watched(fd) = {.role = Role::source, .once = true}; }
+  void unwatch(int fd) noexcept { watched(fd) = {}; }
+  static Io look_at(int fd, Io /*io*/) {
+    return Descriptors::writes.at(static_cast<std::size_t>(fd)).get() > 0 ? Io::readable : Io::none;
+  }
   void modify(int /*fd*/, Io /*io*/) {}
   void remove(int fd, Role /*role*/) noexcept { watched(fd) = {}; }
   void set_alarm(Deadline deadline) { alarm_ = deadline; }
@@ -148,6 +153,7 @@ class Poller {
       if (entry.role != Role::source) {
         entry.writes_seen = writes;  // Edge-triggered.
       } else if (writes > 0) {
+        if (entry.once) entry = {};
         report(fd, Role::source, Io::readable);
       }
     }
@@ -162,6 +168,7 @@ class Poller {
   struct Watched {
     std::optional<Role> role;
     unsigned writes_seen = 0;
+    bool once = false;
   };
 
   Watched& watched(int fd) { return watched_.at(static_cast<std::size_t>(fd)); }

@@ -65,6 +65,8 @@ class [[nodiscard]] RegionGuard {
     guard.release(guard.needs_repair_);
   }
 
+  friend void adopt_awaited_lock(RegionGuard& guard, bool owner_died) noexcept { guard.adopt(owner_died); }
+
   RegionGuard(RegionLock auto& lock, const detail::Table<Platform>& table) : lock_(&lock), table_(table) {
     if (table.offset_of(&lock) >= table.size) detail::misuse("Region::lock: this lock is not in this Region");
   }
@@ -255,6 +257,12 @@ class Region {
   }
 
  private:
+  // It holds nothing yet.
+  RegionGuard guard_of(RegionLock auto& which) const { return {which, membership_->table()}; }
+  friend RegionGuard guard_for_awaited_lock(const Region& region, RegionLock auto& which) {
+    return region.guard_of(which);
+  }
+
   std::optional<RegionGuard> lock_within(RegionLock auto& which, const auto& until) const {
     RegionGuard guard(which, membership_->table());
     if (!guard.acquire(until)) return std::nullopt;

@@ -213,9 +213,12 @@ struct Table {
     std::optional<WaitFacts> facts = owner != 0 ? notes[index].read() : std::nullopt;
     if (!facts || facts->subject.kind == kNoSubject) return std::nullopt;
     if (const SlotIndex root = root_of(index); root != index) {
-      const NotedSubject subject = facts->subject;
+      const WaitFacts own = *facts;
       facts = notes[root].read();
-      if (facts) facts->subject = subject;
+      if (facts && facts->subject.kind == kSeparateWaits.kind &&
+          facts->subject.target == kSeparateWaits.target)
+        facts = own;
+      if (facts) facts->subject = own.subject;
     }
     if (!facts || slot(index).owner.load(std::memory_order_relaxed) != owner) return std::nullopt;
     return Noted{owner, *facts};

@@ -42,6 +42,9 @@ struct WaitSubject {
   std::uint64_t target = 0;
 };
 
+// For the root of a Reactor's slots. Each slot below it is a wait of its own, with its own time and label.
+inline constexpr WaitSubject kSeparateWaits{kNoSubject, nullptr, 1};
+
 struct NotedSubject {
   std::uint64_t offset : 56 = 0;  // Of the object in its table.
   WaitKind kind : 8 {};

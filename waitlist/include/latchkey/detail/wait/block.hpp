@@ -98,19 +98,28 @@ template <class Platform>
   return park_until_complete(until, [&] { return wait.start() && resume(); }, [&] { wait.park(); }, resume);
 }
 
-// Waits until the source completes, and returns whether it has. The caller has looked once.
-template <class Platform, std::derived_from<Awaited<Platform>> Source>
-bool block(Source source, const Until<Platform>& until) {
-  if (until.reached()) return source.try_complete();
+// Spins, and then calls park(). Returns whether look() or park() came true. The caller has looked once.
+template <class Platform>
+[[gnu::always_inline]] inline bool spin_then_park(const void* object, const Until<Platform>& until, auto look,
+                                                  auto park) {
+  if (until.reached()) return look();
   // While it only spins, notifiers do not know of it and stay on their fast path.
-  typename Platform::Spin spin(source.subject().object);
+  typename Platform::Spin spin(object);
   bool complete = false;
   const auto done = [&] {
     const bool stopped = until.stopped();
-    complete = source.try_complete();
+    complete = look();
     return complete || stopped;
   };
-  return spin.spin_before_park(done, until.deadline()) ? complete : park_until_complete(source, until);
+  return spin.spin_before_park(done, until.deadline()) ? complete : park();
+}
+
+// Waits until the source completes, and returns whether it has. The caller has looked once.
+template <class Platform, std::derived_from<Awaited<Platform>> Source>
+bool block(Source source, const Until<Platform>& until) {
+  return spin_then_park(
+      source.subject().object, until, [&] { return source.try_complete(); },
+      [&] { return park_until_complete(source, until); });
 }
 
 }  // namespace latchkey::detail

@@ -13,7 +13,7 @@ class Until {
   using StopToken = typename Platform::StopToken;
 
   Until() = default;
-  Until(Deadline deadline) noexcept : deadline_(deadline) {}
+  Until(Deadline deadline, const StopToken* stop = nullptr) noexcept : deadline_(deadline), stop_(stop) {}
   Until(const StopToken* stop) noexcept : stop_(stop) {}
 
   Until(const Duration auto& timeout, const StopToken* stop = nullptr)
