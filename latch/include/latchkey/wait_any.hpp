@@ -23,14 +23,13 @@ std::optional<std::size_t> wait_for_first(const Until<Platform>& until,
     if (found != sources.end()) first = found - sources.begin();
     return first.has_value();
   };
-  const bool giving_up = until.reached();
-  if (look() || giving_up) return first;
-
-  typename Platform::Spin spin(sources[0]->subject().object);
-  if (spin.spin_before_park(look, until.deadline())) return first;
-  Selector<Platform> selector;
-  for (std::size_t id = 0; id < sources.size(); ++id) selector.assign(id, sources[id]);
-  selector.wait(until, /*has_descriptors=*/false, look, [](int, Io) {});
+  const auto park = [&] {
+    Selector<Platform> selector;
+    for (std::size_t id = 0; id < sources.size(); ++id) selector.assign(id, sources[id]);
+    selector.wait(until, /*has_descriptors=*/false, look, [](int, Io) {});
+    return first.has_value();
+  };
+  if (!look()) spin_then_park(sources[0]->subject().object, until, look, park);
   return first;
 }
 

@@ -35,10 +35,16 @@ class OpTree {
   std::size_t add(std::size_t id) {
     // A slot that had to be abandoned cannot be queued again until it has been unlinked.
     const auto usable = std::ranges::find_if(vacant_.rbegin(), vacant_.rend(), [this](std::size_t node) {
-      return !op(node).waiter().is(kLinked);
+      return !op(node).waiter().owns_slot() || !op(node).waiter().is(kLinked);
     });
     if (usable == vacant_.rend()) return grow(id);
-    const std::size_t node = std::exchange(*usable, vacant_.back());
+    const std::size_t node = *usable;
+    if (!op(node).waiter().owns_slot()) {
+      Waiter<Platform> waiter = claim(node, op(node).waiter().index());
+      std::destroy_at(&op(node));
+      std::construct_at(&op(node), std::move(waiter));
+    }
+    *usable = vacant_.back();
     vacant_.pop_back();
     nodes_[node].id = id;
     return node;
@@ -49,7 +55,13 @@ class OpTree {
     op(node).cancel();
     if (has_root()) op(node).waiter().erase_note();
     nodes_[node].id = kNone;
-    vacant_.push_back(node);
+    vacant_.push_back(static_cast<std::uint32_t>(node));
+  }
+
+  // The same, but a node with no children gives its slot back. The tree grows only once all have one again.
+  void release(std::size_t node) noexcept {
+    remove(node);
+    if (node != 0 && node * kChildren + 1 >= size()) const WaitOp<Platform> gone(std::move(op(node)));
   }
 
   void clear() noexcept {
@@ -57,7 +69,13 @@ class OpTree {
     vacant_.clear();
   }
 
-  // Calls visit(id) for each op that has fired since the last call.
+  void for_each(auto visit) const {
+    for (std::size_t node = 0; node < size(); ++node) {
+      if (id(node) != kNone) visit(id(node));
+    }
+  }
+
+  // Calls visit(id, op) for each op that has fired since the last call, and for those above it.
   void collect(auto visit) noexcept {
     if (has_root()) collect_from(0, visit);
   }
@@ -77,16 +95,17 @@ class OpTree {
       nodes_.reserve(2 * node + 2);
       vacant_.reserve(2 * node + 2);
     }
-    Waiter<Platform> waiter =
-        node == 0 ? Waiter<Platform>(table_)
-                  : Waiter<Platform>(op((node - 1) / kChildren).waiter(), (node - 1) % kChildren,
-                                     op(node - 1).waiter().index() + 1);
-    nodes_.push_back({WaitOp<Platform>(std::move(waiter)), id});
+    nodes_.push_back({WaitOp<Platform>(claim(node, node == 0 ? 0 : op(node - 1).waiter().index() + 1)), id});
     return node;
   }
 
+  Waiter<Platform> claim(std::size_t node, SlotIndex hint) {
+    if (node == 0) return Waiter<Platform>(table_);
+    return Waiter<Platform>(op((node - 1) / kChildren).waiter(), (node - 1) % kChildren, hint);
+  }
+
   void collect_from(std::size_t node, auto& visit) noexcept {
-    if (id(node) != kNone && !op(node).pending()) visit(id(node));
+    if (id(node) != kNone) visit(id(node), op(node));
     const std::size_t first_child = node * kChildren + 1;
     auto& fired = op(node).waiter().slot().fired;
     if (first_child >= size() || fired.load(std::memory_order_relaxed) == 0) return;
@@ -100,7 +119,7 @@ class OpTree {
   Table<Platform>& table_;
   std::shared_ptr<const void> mapping_;  // A set may be destroyed after its Region.
   std::vector<Node> nodes_;
-  std::vector<std::size_t> vacant_;
+  std::vector<std::uint32_t> vacant_;
 };
 
 }  // namespace latchkey::detail

@@ -31,15 +31,35 @@ class Poller {
   void add(int fd, Role role, Io io = Io::readable) {
     // A descriptor that was closed before its removal cannot be counted out, so this is an upper bound.
     if (++watched_ > ready_.size()) ready_.resize(2 * watched_);
-    if (role != Role::source) own_.push_back(fd);
-    if (control(EPOLL_CTL_ADD, fd, role, io)) return;
-    const int code = errno;
-    --watched_;
-    if (role != Role::source) own_.pop_back();
-    const char* why = code == EPERM    ? " (epoll cannot wait for a regular file or a directory)"
-                      : code == EEXIST ? " (it is in the set already)"
-                                       : "";
-    refuse(code, "cannot watch descriptor " + std::to_string(fd) + why);
+    if (role != Role::source) own_.resize(std::max(own_.size(), static_cast<std::size_t>(fd) + 1));
+    if (!control(EPOLL_CTL_ADD, fd, role, io)) {
+      --watched_;
+      refuse_watch(errno, fd);
+    }
+    if (role != Role::source) own_[static_cast<std::size_t>(fd)] = true;
+  }
+
+  // Has a source reported once. After that it costs nothing, and may be closed without being removed.
+  void watch_once(int fd, Io io) {
+    if (ready_.size() < kBatch) ready_.resize(kBatch);
+    if (is_own(fd)) refuse_watch(EBADF, fd);
+    if (control(EPOLL_CTL_MOD, fd, Role::source, io, EPOLLONESHOT)) return;
+    if (errno != ENOENT || !control(EPOLL_CTL_ADD, fd, Role::source, io, EPOLLONESHOT))
+      refuse_watch(errno, fd);
+  }
+
+  // Undoes watch_once().
+  void unwatch(int fd) noexcept {
+    if (!is_own(fd)) control(EPOLL_CTL_DEL, fd, Role::source, Io::none);
+  }
+
+  // What a descriptor is ready for now.
+  static Io look_at(int fd, Io io) {
+    static_assert(POLLIN == EPOLLIN && POLLOUT == EPOLLOUT && POLLRDHUP == EPOLLRDHUP);
+    pollfd one{fd, static_cast<short>(to_events(io)), 0};
+    uninterrupted(::poll(&one, 1, 0), "poll");
+    if (fd < 0 || (one.revents & POLLNVAL) != 0) refuse_watch(EBADF, fd);
+    return to_io(static_cast<std::uint32_t>(one.revents));
   }
 
   void modify(int fd, Io io) {
@@ -51,7 +71,7 @@ class Poller {
   // Fails only for a descriptor that is closed already, which epoll has then dropped itself.
   void remove(int fd, Role role) noexcept {
     if (role == Role::source && is_own(fd)) return;
-    std::erase(own_, fd);
+    if (is_own(fd)) own_[static_cast<std::size_t>(fd)] = false;
     if (control(EPOLL_CTL_DEL, fd, Role::source, Io::none)) --watched_;
   }
 
@@ -84,21 +104,37 @@ class Poller {
   }
 
  private:
+  // Of sources that are watched once. Any more that are ready are left for the next wait.
+  static constexpr std::size_t kBatch = 256;
+
   struct Alarm {
     Descriptor timer;
     bool set = false;
   };
 
   // A source that was closed before its removal may have left its number to one of the library's own.
-  [[nodiscard]] bool is_own(int fd) const noexcept { return std::ranges::find(own_, fd) != own_.end(); }
+  [[nodiscard]] bool is_own(int fd) const noexcept {
+    return static_cast<std::size_t>(fd) < own_.size() && own_[static_cast<std::size_t>(fd)];
+  }
 
-  bool control(int operation, int fd, Role role, Io io) noexcept {
+  [[noreturn]] static void refuse_watch(int code, int fd) {
+    const char* why = code == EPERM    ? " (epoll cannot wait for a regular file or a directory)"
+                      : code == EEXIST ? " (it is in the set already)"
+                                       : "";
+    refuse(code, "cannot watch descriptor " + std::to_string(fd) + why);
+  }
+
+  bool control(int operation, int fd, Role role, Io io, std::uint32_t flags = 0) noexcept {
     epoll_event event{};
-    // A peer that has only shut down its sending side still reads, so it means nothing to a writer.
-    event.events = (io != Io::writable ? EPOLLRDHUP : 0U) | (has(io, Io::readable) ? EPOLLIN : 0U) |
-                   (has(io, Io::writable) ? EPOLLOUT : 0U) | (role == Role::source ? 0U : EPOLLET);
+    event.events = to_events(io) | (role == Role::source ? flags : EPOLLET);
     event.data.u64 = std::uint64_t{static_cast<std::uint8_t>(role)} << 32 | static_cast<std::uint32_t>(fd);
     return ::epoll_ctl(epoll_.get(), operation, fd, &event) == 0;
+  }
+
+  // A peer that has only shut down its sending side still reads, so it means nothing to a writer.
+  static std::uint32_t to_events(Io io) noexcept {
+    return (io != Io::writable ? EPOLLRDHUP : 0U) | (has(io, Io::readable) ? EPOLLIN : 0U) |
+           (has(io, Io::writable) ? EPOLLOUT : 0U);
   }
 
   static Io to_io(std::uint32_t events) noexcept {
@@ -138,7 +174,7 @@ class Poller {
   Descriptor epoll_ = Descriptor::adopt_or_throw(::epoll_create1(EPOLL_CLOEXEC), "epoll_create1");
   std::array<Alarm, 2> alarms_;  // On the monotonic clock and the wall clock.
   std::vector<epoll_event> ready_{8};
-  std::vector<int> own_;  // All but the sources.
+  std::vector<bool> own_;  // By number: all but the sources.
   std::size_t watched_ = 0;
 };
 
