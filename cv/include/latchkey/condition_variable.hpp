@@ -154,8 +154,8 @@ class BasicConditionVariable {
     return wait_locked(lock, {time, &stop}, ready);
   }
 
-  // A source for a WaitSet or wait_any, ready while the predicate holds. Every notify wakes it, and it uses
-  // up no notify_one.
+  // A source, ready while the predicate holds. In a WaitSet or wait_any every notify wakes it, and it uses up
+  // no notify_one. A coroutine that waits for it alone counts as a thread.
   template <Predicate Ready>
   [[nodiscard]] When<Ready> when(Ready ready) {
     return {*this, std::move(ready), Role::observer};
@@ -252,6 +252,9 @@ class BasicConditionVariable<Platform>::When final : public detail::Awaited<Plat
   [[nodiscard]] detail::WaitSubject subject() const noexcept override {
     return {WaitKind::condition_variable, cv_};
   }
+
+  // A coroutine that waits for it queues as a thread does.
+  friend void use_up_wakes(When& when) noexcept { when.role_ = Role::thread; }
 
  private:
   friend BasicConditionVariable;

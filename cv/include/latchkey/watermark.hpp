@@ -155,6 +155,9 @@ class BasicWatermark<Platform>::AtLeast final : public detail::Awaited<Platform>
     return {WaitKind::watermark, mark_, target_};
   }
 
+  // Once it is ready: whether that is only because the Watermark was closed.
+  friend bool fell_short(const AtLeast& source) noexcept { return source.mark_->value() < source.target_; }
+
  private:
   friend BasicWatermark;
   AtLeast(BasicWatermark& mark, std::uint64_t target) noexcept : mark_(&mark), target_(target) {}
