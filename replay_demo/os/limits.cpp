@@ -55,15 +55,14 @@ absl::Status out_of_threads() {
   return absl::ResourceExhaustedError(
       absl::StrCat("cannot start another thread or process: ",
                    applies ? absl::StrCat("`ulimit -u` allows this user ", limit, ", unless ") : "",
-                   "the cgroup's pids.max or kernel.threads-max was reached; each sender takes two, a reader "
-                   "or client one"));
+                   "the cgroup's pids.max or kernel.threads-max was reached; each sender takes two, a client "
+                   "one"));
 }
 
 absl::Status explain(const std::system_error& error) {
   if (error.code() == std::errc::too_many_files_open) {
-    return absl::ResourceExhaustedError(
-        absl::StrFormat("%s; `ulimit -n` allows %d, and each sender or reader takes up to 10", error.what(),
-                        limit_on(RLIMIT_NOFILE)));
+    return absl::ResourceExhaustedError(absl::StrFormat(
+        "%s; `ulimit -n` allows %d, and each sender takes up to 10", error.what(), limit_on(RLIMIT_NOFILE)));
   }
   if (error.code() == std::errc::not_enough_memory) return out_of_memory();
   if (error.code() != std::errc::resource_unavailable_try_again) return absl::InternalError(error.what());

@@ -22,7 +22,6 @@ class Follower {
   Follower(const Context& context, latchkey::Latch& shutdown, Replayed replayed, int socket = -1);
 
   Lsn position() const;
-  bool ends_by(Lsn lsn) const { return mark_.closed() && mark_.value() <= lsn; }
 
   bool wait(Lsn target) { return wait_or_switch(target, kAnyTimeline); }
   // Also returns once the log is on a timeline after `known`.

@@ -1,8 +1,6 @@
 // The replayer follows the flushed position, notes each record's pages, and publishes after every record.
 #include <concepts>
 #include <ctime>
-#include <deque>
-#include <numeric>
 
 #include "absl/cleanup/cleanup.h"
 #include "os/worker.hpp"
@@ -99,25 +97,22 @@ class Replayer {
 }  // namespace
 
 absl::Status run_replayer(const Context& context, int lifeline) {
-  const Options& options = context.options;
   auto pages = std::make_unique<PageTable>();
-  std::vector<std::uint64_t> checks(options.readers);
-  std::deque<Worker> readers;
+  std::uint64_t checks = 0;
+  std::optional<Worker> readers;
   {
     const absl::Cleanup end_replay = [&] {
       close_replayed(context);
       context.shared.stop_receiver.set();
     };
-    for (unsigned i = 0; i < options.readers; ++i) {
-      readers.emplace_back(Worker::Kind::kThread, "reader", [&, i] {
-        return run_reader(context, options.max_senders + i, *pages, checks[i]);
-      });
+    if (context.options.readers != 0) {
+      readers.emplace(Worker::Kind::kThread, "readers", [&] { return run_readers(context, *pages, checks); });
     }
     Replayer(context, lifeline, *pages).run();
   }
 
-  for (Worker& reader : readers) RETURN_IF_ERROR(reader.join());
-  context.shared.report.reader_checks = std::reduce(checks.begin(), checks.end());
+  if (readers) RETURN_IF_ERROR(readers->join());
+  context.shared.report.reader_checks = checks;
   // An orphan must exit at once, and emptying a large table would take too long.
   if (context.orphaned()) std::ignore = pages.release();
   return absl::OkStatus();

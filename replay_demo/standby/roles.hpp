@@ -15,6 +15,7 @@ absl::Status run_replayer(const Context& context, int lifeline);
 absl::Status run_physical_sender(const Context& context, unsigned slot, int socket, Lsn from);
 absl::Status run_logical_sender(const Context& context, unsigned slot, int socket, Lsn from);
 
-absl::Status run_reader(const Context& context, unsigned slot, const PageTable& pages, std::uint64_t& checks);
+// All of Options::readers, on the calling thread.
+absl::Status run_readers(const Context& context, const PageTable& pages, std::uint64_t& checks);
 
 }  // namespace demo::standby

@@ -11,9 +11,9 @@
 namespace demo::standby {
 
 inline constexpr std::size_t kCacheLine = 64;
-inline constexpr unsigned kMaxSlots = kMaxSenders + kMaxReaders;
+inline constexpr unsigned kMaxSlots = kMaxSenders + 1;
 
-// One for each of Options::max_senders, and then one for each reader.
+// One for each of Options::max_senders, and then one for all the readers.
 struct alignas(kCacheLine) Slot {
   latchkey::Latch shutdown;
   latchkey::Latch wake;     // For Wakeup::kLockedCv and kScan.

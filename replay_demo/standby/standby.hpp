@@ -1,7 +1,7 @@
 // A small cascading standby. It checks, notes and streams records; it does not rebuild a database.
 //
 //   receiver --flushed--> replayer --replayed--> logical senders --socket--> subscribers
-//       |                     '------replayed--> readers, who check the page table
+//       |                     '------replayed--> readers: coroutines that check the page table
 //       '-----flushed--> physical senders --socket--> subscribers
 //
 // Only positions pass along the arrows: each role reads the log's files for itself, so none holds up another.
@@ -25,7 +25,7 @@ namespace demo::standby {
 using wal::Lsn;
 
 inline constexpr unsigned kMaxSenders = 1000;
-inline constexpr unsigned kMaxReaders = 200;
+inline constexpr unsigned kMaxReaders = 100'000;
 
 // How the replayer tells its followers of each record. The last three are baselines.
 enum class Wakeup { kWatermark, kCv, kLockedCv, kScan, kNone };

@@ -203,8 +203,9 @@ absl::StatusOr<Report> run_standby(const wal::Log& log, const Options& options) 
     const auto shared = std::make_unique<Shared>();
     return Supervisor({log, options, *shared, nullptr, std::nullopt}).run();
   }
-  const std::size_t roles = options.physical + options.logical + options.readers + 8;
-  auto region = latchkey::Region<Shared>::anonymous({.waiters = 8 * roles, .members = 2 * roles});
+  const std::size_t roles = options.physical + options.logical + 8;
+  auto region =
+      latchkey::Region<Shared>::anonymous({.waiters = 8 * roles + options.readers, .members = 2 * roles});
   return Supervisor({log, options, *region, &region, region.creator()}).run();
 }
 

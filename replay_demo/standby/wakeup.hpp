@@ -82,8 +82,8 @@ struct ByScan {
 
   void publish(Lsn lsn) const {
     context.shared.replayed_value.store(lsn, std::memory_order_release);
-    for (Slot& slot :
-         std::span(context.shared.slots).first(context.options.max_senders + context.options.readers)) {
+    const unsigned slots = context.options.max_senders + (context.options.readers != 0 ? 1 : 0);
+    for (Slot& slot : std::span(context.shared.slots).first(slots)) {
       if (with_lock(context, slot.lock, [&](bool) { return slot.follows_replay; })) slot.wake.set();
     }
   }

@@ -120,21 +120,46 @@ TEST_P(EveryWaking, LoneRecordWakesItsFollowers) {
   EXPECT_EQ(report->replay.tally.records, 1500U);
 }
 
+TEST_P(EveryWaking, TenThousandReadersEachCheckARecord) {
+  latchkey::Watermark primary;
+  standby::Options options;
+  std::tie(options.wakeup, options.processes) = GetParam();
+  options.readers = options.wakeup == Wakeup::kWatermark ? 10'000 : 100;
+  options.primary = &primary;
+  std::jthread writer;
+  options.on_started = [&] {
+    writer = std::jthread([&] {
+      for (std::size_t count = 1; count <= 10; ++count) primary.advance(log.records[count]);
+      primary.close();
+    });
+  };
+  const absl::StatusOr<standby::Report> report = run_standby(*wal::Log::open(dir.path()), options);
+  ASSERT_TRUE(report.ok()) << report.status();
+  EXPECT_GE(report->replay.reader_checks, options.readers);
+}
+
 INSTANTIATE_TEST_SUITE_P(Standby, EveryWaking,
                          testing::Combine(testing::Values(Wakeup::kWatermark, Wakeup::kCv, Wakeup::kLockedCv,
                                                           Wakeup::kScan),
                                           testing::Bool()));
 
-TEST_F(StandbyTest, SlowSubscriberHoldsUpOnlyItsOwnSender) {
-  latchkey::Watermark other_has;
+// Two logical subscribers. The first stops at its first record until the other has them all, and then calls
+// meanwhile().
+standby::Options with_slow_subscriber(std::size_t records, const std::function<void()>& meanwhile) {
   standby::Options options;
   options.logical = options.max_senders = 2;
-  options.on_arrival = [&](unsigned index, wal::Bytes) {
-    if (index == 0) {
-      EXPECT_TRUE(other_has.wait(log.records.size()));
-    }
-    if (index == 1) other_has.advance(other_has.value() + 1);
+  options.on_arrival = [=, other_has = std::make_shared<latchkey::Watermark>(), stopped = false](
+                           unsigned index, wal::Bytes) mutable {
+    if (index == 1) other_has->advance(other_has->value() + 1);
+    if (index == 1 || std::exchange(stopped, true)) return;
+    EXPECT_TRUE(other_has->wait(records));
+    meanwhile();
   };
+  return options;
+}
+
+TEST_F(StandbyTest, SlowSubscriberHoldsUpOnlyItsOwnSender) {
+  const standby::Options options = with_slow_subscriber(log.records.size(), [] {});
   const absl::StatusOr<standby::Report> report = run_standby(*wal::Log::open(dir.path()), options);
   ASSERT_TRUE(report.ok()) << report.status();
   EXPECT_EQ(report->subscribers[0].tally.records, log.records.size());
@@ -149,15 +174,9 @@ TEST_F(StandbyTest, SubscriberThatGetsOtherRecordsFailsTheRun) {
   }
   const TempDir changing;
   log.write(changing.path());
-  latchkey::Watermark other_has;
-  standby::Options options;
-  options.logical = options.max_senders = 2;
-  options.on_arrival = [&, changed = false](unsigned index, wal::Bytes) mutable {
-    if (index == 1) other_has.advance(other_has.value() + 1);
-    if (index == 1 || std::exchange(changed, true)) return;
-    EXPECT_TRUE(other_has.wait(log.records.size()));
+  const standby::Options options = with_slow_subscriber(log.records.size(), [&] {
     other.write(changing.path(), log.end() - log.end() % LogBuilder::kSegment);
-  };
+  });
   EXPECT_THAT(run_standby(*wal::Log::open(changing.path()), options).status().ToString(),
               HasSubstr("subscriber 0 got 100000 records with checksum"));
 }
@@ -245,15 +264,8 @@ TEST_F(StandbyTest, SegmentRecycledBeforeTheReplayerGetsThereIsNotDamage) {
 }
 
 TEST_F(StandbyTest, SegmentRecycledBeforeASenderGetsThereIsNotDamage) {
-  latchkey::Watermark other_has;
-  standby::Options options;
-  options.logical = options.max_senders = 2;
-  options.on_arrival = [&, recycled = false](unsigned index, wal::Bytes) mutable {
-    if (index == 1) other_has.advance(other_has.value() + 1);
-    if (index == 1 || std::exchange(recycled, true)) return;
-    EXPECT_TRUE(other_has.wait(log.records.size()));
-    fs::remove(dir / log.name_at(log.end()));
-  };
+  const standby::Options options =
+      with_slow_subscriber(log.records.size(), [&] { fs::remove(dir / log.name_at(log.end())); });
   EXPECT_THAT(run_standby(*wal::Log::open(dir.path()), options).status().ToString(),
               HasSubstr("the server recycled"));
 }
@@ -269,14 +281,15 @@ TEST_F(StandbyTest, MirrorLeavesNoHoleForASegmentRecycledAfterItWasSent) {
 
 TEST_F(StandbyTest, ReaderNoticesAPageThatIsBehind) {
   const wal::Log opened = *wal::Log::open(dir.path());
-  const standby::Options options;
+  standby::Options options;
+  options.readers = 3;
   const auto shared = std::make_unique<standby::Shared>();
   shared->flushed.advance(opened.end);
   shared->replayed.advance(opened.end);
   standby::PageTable pages;
   pages.note({LogBuilder::kRelation, 0, 0}, log.records[0]);
   std::uint64_t checks = 0;
-  EXPECT_THAT(run_reader({opened, options, *shared, nullptr, {}}, 0, pages, checks).ToString(),
+  EXPECT_THAT(run_readers({opened, options, *shared, nullptr, {}}, pages, checks).ToString(),
               HasSubstr("did not see the record at " + wal::format_lsn(log.records[0])));
 }
 
@@ -316,7 +329,7 @@ TEST_F(StandbyTest, BadFlagsAreRefused) {
       {{"--start=FFFFFFFF/0"}, "--start must be an LSN"},
       {{"--logical=1000", "--physical=1"}, "at most 1000"},
       {{"--logical=4294967295", "--physical=2"}, "at most 1000"},
-      {{"--readers=201"}, "at most 200"},
+      {{"--readers=100001"}, "at most 100000"},
       {{"--logical=3", "--max_senders=2"}, "too few for 3"},
       {{"--wakeup=loud"}, "one of watermark, cv"},
       {{"--mirror=copy"}, "needs --physical"},
