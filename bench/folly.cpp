@@ -1,9 +1,10 @@
 // folly's peers, built only where folly is installed.
 #if __has_include(<folly/synchronization/EventCount.h>)
+#include <folly/SharedMutex.h>
 #include <folly/synchronization/EventCount.h>
 #include <folly/synchronization/MicroSpinLock.h>
 
-#include "lock_workloads.hpp"
+#include "mutex_workloads.hpp"
 #include "sleeper_workloads.hpp"
 
 namespace bench {
@@ -27,6 +28,8 @@ struct FollyEventCount {
 [[maybe_unused]] const bool kRegistered = [] {
   add_crowd_channel<FollyEventCount>("folly EventCount");
   add_lock<folly::MicroSpinLock>("folly MicroSpinLock");
+  add_mutex<folly::SharedMutex>("folly");
+  add_shared_mutex<folly::SharedMutex>("folly");
   return true;
 }();
 

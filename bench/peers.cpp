@@ -1,13 +1,10 @@
 // The peers between threads, each used as its own documentation shows.
-#include <absl/synchronization/mutex.h>
-#include <nsync.h>
-#include <pthread.h>
-
 #include <condition_variable>
 
 #include "ck_channel.hpp"
 #include "lock_workloads.hpp"
 #include "locked_channel.hpp"
+#include "peer_locks.hpp"
 #include "sleeper_workloads.hpp"
 
 namespace bench {
@@ -28,11 +25,6 @@ struct AtomicWait {
       value.wait(seen, std::memory_order_acquire);
     }
   }
-};
-
-struct AbslMutex : absl::Mutex {
-  void lock() ABSL_NO_THREAD_SAFETY_ANALYSIS { Lock(); }
-  void unlock() ABSL_NO_THREAD_SAFETY_ANALYSIS { Unlock(); }
 };
 
 struct AbslCondVar : absl::CondVar {
@@ -58,13 +50,6 @@ struct AbslAwait {
     const absl::MutexLock lock(&mutex, absl::Condition(&reached));
     return value;
   }
-};
-
-struct NsyncMutex {
-  nsync::nsync_mu mutex{};
-
-  void lock() { nsync::nsync_mu_lock(&mutex); }
-  void unlock() { nsync::nsync_mu_unlock(&mutex); }
 };
 
 struct NsyncCondition {

@@ -62,6 +62,39 @@ SECTIONS = {
         "lock_8_long_hold": "8 threads, held for 5 µs",
         "lock_2_work_between": "2 threads, 300 ns between turns",
     },
+    "mutex": {
+        "mutex_1": "one thread",
+        **{f"mutex_{n}": f"{n} threads, an empty section" for n in (2, 8, 64)},
+        **{f"mutex_short_{n}": f"{n} threads, 50 ns inside and 200 outside" for n in (2, 8)},
+        "mutex_long_8": "8 threads, 3 µs inside and outside",
+    },
+    "shared_mutex": {
+        **{f"shared_reads_{n}": f"only reads, {n} thread{'s' * (n > 1)}" for n in (1, 2, 8)},
+        "shared_rare_2": "0.01% writes, 2 threads",
+        **{f"shared_hundredth_{n}": f"1% writes, {n} threads" for n in (2, 8, 64)},
+        "shared_tenth_2": "10% writes, 2 threads",
+        "shared_half_8": "half writes, 8 threads",
+        "shared_writes_1": "only writes, one thread",
+    },
+    "other_lock_shapes": {
+        "mutex_million": "a million locks at random, 2 threads",
+        "shared_million": "the same with 5% writes",
+        "mutex_sixteen": "16 locks at random, 8 threads",
+        "mutex_slow_8": "8 threads, 100 µs inside and outside",
+        "shared_long_8": "8 threads, 3 µs inside and outside, 10% writes",
+        "shared_idle_writes": "a writer beside 1,000 idle threads that have read",
+        "shared_idle_mixed": "the same with 1% writes",
+        "mutex_per_request": "make a lock, take it four times",
+        "shared_per_request": "the same, twice for reading",
+    },
+    "region_locks": {
+        "region_mutex_1": "one thread",
+        "region_mutex_8": "8 threads, 50 ns inside and 200 outside",
+        **{f"region_reads_{n}": f"only reads, {n} thread{'s' * (n > 1)}" for n in (1, 2)},
+        "region_mixed_8": "10% writes, 8 threads",
+        "region_long_turns": "the longest wait of 4 processes with 2 ms sections",
+        "region_crowd": "the CPU, in one second, of 1,000 processes that wait",
+    },
     "wait_sets": {
         "set_two_cores": "round trip, two cores",
         "set_one_core": "round trip, one core",
@@ -88,7 +121,7 @@ SECTIONS = {
     },
 }
 
-WITH_MEAN = {"wakes"}
+WITH_MEAN = {"wakes", "mutex", "shared_mutex"}
 
 COUNTERS = {
     "ns": "ns",

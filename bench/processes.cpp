@@ -10,22 +10,12 @@
 #include "ck_channel.hpp"
 #include "epoll_channels.hpp"
 #include "locked_channel.hpp"
+#include "peer_locks.hpp"
 
 namespace bench {
 namespace {
 
-struct SharedMutex {
-  pthread_mutex_t mutex{};
-
-  SharedMutex() {
-    pthread_mutexattr_t attributes;
-    pthread_mutexattr_init(&attributes);
-    pthread_mutexattr_setpshared(&attributes, PTHREAD_PROCESS_SHARED);
-    pthread_mutex_init(&mutex, &attributes);
-  }
-  void lock() { pthread_mutex_lock(&mutex); }
-  void unlock() { pthread_mutex_unlock(&mutex); }
-};
+using SharedMutex = PthreadMutex<PTHREAD_MUTEX_STALLED>;
 
 struct SharedCondition {
   pthread_cond_t condition{};

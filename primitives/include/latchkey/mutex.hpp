@@ -63,20 +63,14 @@ class LATCHKEY_ANALYSIS(capability("mutex")) BasicMutex {
   using Table = detail::Table<Platform>;
   class Locking;
 
-  static std::uint64_t held() noexcept { return bits_in(Word{.held = true}); }
-  static std::uint64_t unfenced() noexcept { return bits_in(Word{.unfenced_unlock = true}); }
+  [[nodiscard, gnu::always_inline]] Word peek() const noexcept { return Word::from(word_.load(std::memory_order_relaxed)); }
 
   [[gnu::always_inline]] bool lock_within(const auto&... until) {
     // Only a Mutex outside a Region drops its fence, so this needs no search for one.
-    std::uint64_t seen = word_.load(std::memory_order_relaxed);
-    const bool taken = ((seen & (unfenced() | held())) == unfenced() && replace(seen, seen | held())) ||
-                       lock_fenced(until...);
+    const Word seen = peek();
+    const bool taken = (seen.unfenced_unlock && !seen.held && try_replace(word_, seen, seen.taken_by(0))) || lock_fenced(until...);
     if (taken) detail::tell_locked(this, detail::WaitMode::exclusive, /*may_give_up=*/sizeof...(until) != 0);
     return taken;
-  }
-
-  [[gnu::always_inline]] bool replace(std::uint64_t seen, std::uint64_t next) noexcept {
-    return word_.compare_exchange_strong(seen, next, std::memory_order_acquire, std::memory_order_relaxed);
   }
 
   [[gnu::noinline]] bool lock_fenced(const auto&... until) {
@@ -84,30 +78,27 @@ class LATCHKEY_ANALYSIS(capability("mutex")) BasicMutex {
   }
 
   [[gnu::always_inline]] detail::LockOutcome take(const Table* region, bool take_over, const auto&... until) {
-    const std::uint64_t seen = word_.load(std::memory_order_relaxed);
-    if (Word::from(seen).is_open() && replace(seen, seen + held() + member_in(region)))
-      return detail::LockOutcome::taken;
+    const Word seen = peek();
+    if (seen.is_open() && try_replace(word_, seen, seen.taken_by(member_in(region)))) return detail::LockOutcome::taken;
     return detail::block_for_lock<Platform, Locking>(word_, take_over, until...);
   }
 
   [[gnu::always_inline]] void release(bool keep_mark = false) noexcept {
     const auto& raises = Runtime::own_table().fences_raised;
     const std::uint32_t raises_before = raises.load(std::memory_order_acquire);
-    const std::uint64_t seen = word_.load(std::memory_order_relaxed);
-    if ((seen & (unfenced() | held())) != (unfenced() | held())) return release_fenced(keep_mark);
-    word_.store(seen - held(), std::memory_order_release);
+    const Word seen = peek();
+    if (!seen.unfenced_unlock || !seen.held) return release_fenced(keep_mark);
+    word_.store(bits_in(seen.without({.held = true})), std::memory_order_release);
     Platform::light_fence();  // Partner: the heavy fence in Locking::enqueue().
     if (raises.load(std::memory_order_acquire) != raises_before) [[unlikely]]
       detail::Bucket<Platform>::wake(&word_);
   }
 
   [[gnu::noinline]] void release_fenced(bool keep_mark) noexcept {
-    detail::release_lock<Platform>(word_, [keep_mark](Word& word, bool in_region) {
-      word.marked = keep_mark;
-      if (in_region || word.must_wake) return;
-      word.unfenced_unlock = word.streak == Platform::kFirstIdleNotifies &&
-                             Runtime::own_table().can_fence.load(std::memory_order_relaxed);
-      ++word.streak;
+    detail::release_lock<Platform>(word_, [keep_mark](Word word, bool in_region) {
+      if (in_region || word.must_wake) return word.marked_if(keep_mark);
+      const bool is_calm = word.streak == Platform::kFirstIdleNotifies && Runtime::own_table().can_fence.load(std::memory_order_relaxed);
+      return is_calm ? word.with({.unfenced_unlock = true}) : word.plus({.streak = 1});
     });
   }
 
@@ -129,7 +120,8 @@ class BasicMutex<Platform>::Locking final : public detail::LockWait<Platform> {
   void enqueue(detail::Waiter<Platform>& waiter) override {
     const auto raise_fence = [](Word word) {
       word.unfenced_unlock = false;
-      word.set_streak(Platform::kFirstIdleNotifies - Platform::kIdleNotifies);
+      // This starts the count further back, which bounds how often the heavy fence is needed.
+word.streak = (Platform::kFirstIdleNotifies - Platform::kIdleNotifies) & detail::kLongestStreak;
       return word;
     };
     Table& table = waiter.table();

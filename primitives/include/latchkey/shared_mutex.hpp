@@ -91,10 +91,8 @@ class LATCHKEY_ANALYSIS(capability("mutex")) BasicSharedMutex {
       holds.bind_to_this_thread(holds.take());
     }
     detail::tell_unlocking(this, Mode::exclusive);
-    detail::release_lock<Platform>(word_, [](Word& word, bool in_region) {
-      word.streak = 0;
-      word.recorded = in_region;
-      word.value = in_region ? 0 : 1;
+    detail::release_lock<Platform>(word_, [](Word word, bool in_region) {
+      return written(word).with(in_region ? Word{.recorded = true} : Word{.value = 1});
     });
     detail::tell_locked(this, Mode::shared, /*may_give_up=*/true);
   }
@@ -125,12 +123,6 @@ class LATCHKEY_ANALYSIS(capability("mutex")) BasicSharedMutex {
     return Word::from(word_.load(std::memory_order_relaxed));
   }
 
-  [[gnu::always_inline]] bool replace(Word seen, Word next) noexcept {
-    std::uint64_t bits = bits_in(seen);
-    return word_.compare_exchange_strong(bits, bits_in(next), std::memory_order_acquire,
-                                         std::memory_order_relaxed);
-  }
-
   // Writers.
 
   bool write_within(const auto&... until) {
@@ -142,18 +134,17 @@ class LATCHKEY_ANALYSIS(capability("mutex")) BasicSharedMutex {
   detail::LockOutcome take(const Table* region, bool take_over, const auto&... until) {
     const Word seen = peek();
     if (seen.is_open() && !seen.recorded && seen.value == 0 &&
-        replace(seen, seen.taken_by(member_in(region))))
+        try_replace(word_, seen, seen.taken_by(member_in(region))))
       return detail::LockOutcome::taken;
     return detail::block_for_lock<Platform, Locking>(word_, take_over, until...);
   }
 
   void release(bool keep_mark = false) noexcept {
-    detail::release_lock<Platform>(word_, [keep_mark](Word& word, bool /*in_region*/) {
-      word.marked = keep_mark;
-      word.recorded = false;
-      word.streak = 0;
-    });
+    detail::release_lock<Platform>(word_, [keep_mark](Word word, bool /*in_region*/) { return written(word).marked_if(keep_mark); });
   }
+
+  // A writer has seen every reader out.
+  static Word written(Word word) noexcept { return word.without({.recorded = true, .streak = detail::kLongestStreak}); }
 
   // Readers.
 
@@ -180,7 +171,7 @@ class LATCHKEY_ANALYSIS(capability("mutex")) BasicSharedMutex {
     if (seen.is_open()) [[likely]] {
       if (region != nullptr) {
         if (seen.recorded && try_hold(*region)) return true;
-      } else if ((seen.recorded && try_record()) || replace(seen, with_reader(seen))) {
+      } else if ((seen.recorded && try_record()) || try_replace(word_, seen, with_reader(seen))) {
         return true;
       }
     }
@@ -227,20 +218,18 @@ class LATCHKEY_ANALYSIS(capability("mutex")) BasicSharedMutex {
       return;
     Word next = seen;
     next.unfenced_reads = ++next.streak == Platform::kCalmSamples;
-    replace(seen, next);
+    try_replace(word_, seen, next);
   }
 
   // Readers go on being counted until they have saved the next writer its look at every record.
   static Word with_reader(Word word) {
     if (word.value == kMostCounted)
       detail::refuse(EAGAIN, "this SharedMutex has 1,073,741,823 readers already");
-    ++word.value;
-    if (!word.recorded && ++word.streak >= Platform::kCountedReads &&
-        word.streak >= std::min(Record::extent() / 2, (1U << detail::kStreakBits) - 1)) {
-      word.recorded = true;
-      word.streak = 0;
-    }
-    return word;
+    if (word.recorded) return word.plus({.value = 1});
+    const auto reads = static_cast<std::uint32_t>(word.streak) + 1;
+    if (reads < Platform::kCountedReads || reads < std::min(Record::extent() / 2, detail::kLongestStreak))
+      return word.plus({.value = 1, .streak = 1});
+    return written(word).plus({.value = 1, .recorded = true});
   }
 
   [[gnu::always_inline]] bool try_end_record(Record* record) noexcept {

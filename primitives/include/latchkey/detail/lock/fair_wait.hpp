@@ -49,26 +49,35 @@ struct Due {
   }
 };
 
-// Changes the word to give(word), unless that is empty, and wakes whom it must. It does not touch the word
-// afterwards, and never waits. Returns whether it changed the word.
+// What a release makes of a word whose first in line is to be woken.
+template <class Platform, FairWord Word>
+[[gnu::noinline]] std::uint64_t waking(std::uint64_t bits) noexcept {
+  const Nanos now = Platform::now(CLOCK_MONOTONIC);
+  auto word = std::bit_cast<Word>(bits);
+  word.must_wake = false;
+  word.reserved = word.reserved || Due::until(word.due, now) == 0;
+  if (word.reserved) Due::set(word, now, 0);
+  return bits_in(word);
+}
+
+// One compare-and-swap from `seen` to `word`, and then the wake that it owes. It does not touch the word
+// afterwards, and never waits.
+template <class Platform, FairWord Word>
+[[gnu::always_inline]] inline bool try_release(typename Platform::template Atomic<std::uint64_t>& atomic, std::uint64_t& seen, Word word) noexcept {
+  const bool wakes = (bits_in(word) & bits_in(Word{.must_wake = true})) != 0;
+  const std::uint64_t next = wakes ? waking<Platform, Word>(bits_in(word)) : bits_in(word);
+  if (!atomic.compare_exchange_strong(seen, next, std::memory_order_acq_rel, std::memory_order_relaxed)) return false;
+  if (wakes) Bucket<Platform>::wake(&atomic);
+  return true;
+}
+
+// The same until it succeeds, or give(word) is empty. Returns whether it changed the word.
 template <class Platform, FairWord Word>
 [[gnu::always_inline]] inline bool release_fairly(typename Platform::template Atomic<std::uint64_t>& atomic,
                                                   auto give) noexcept {
   for (std::uint64_t seen = atomic.load(std::memory_order_relaxed);;) {
-    std::optional<Word> word = give(std::bit_cast<Word>(seen));
-    if (!word) return false;
-    const bool wakes = word->must_wake;
-    if (wakes) [[unlikely]] {
-      const Nanos now = Platform::now(CLOCK_MONOTONIC);
-      word->must_wake = false;
-      word->reserved = word->reserved || Due::until(word->due, now) == 0;
-      if (word->reserved) Due::set(*word, now, 0);
-    }
-    if (atomic.compare_exchange_strong(seen, bits_in(*word), std::memory_order_acq_rel,
-                                       std::memory_order_relaxed)) {
-      if (wakes) Bucket<Platform>::wake(&atomic);
-      return true;
-    }
+    const std::optional<Word> word = give(std::bit_cast<Word>(seen));
+    if (!word || try_release<Platform>(atomic, seen, *word)) return word.has_value();
   }
 }
 

@@ -10,6 +10,7 @@
 namespace latchkey::detail {
 
 inline constexpr unsigned kStreakBits = 10;
+inline constexpr unsigned kLongestStreak = (1U << kStreakBits) - 1;
 
 struct LockWord {
   // In a Region, the member that holds it. Elsewhere, the readers that are counted and not recorded.
@@ -18,38 +19,43 @@ struct LockWord {
   std::uint64_t marked : 1 = 0;    // What a dead holder left has not been repaired.
   std::uint64_t draining : 1 = 0;  // In a Region: the writer does still wait, so it has changed nothing.
   std::uint64_t recorded : 1 = 0;  // Readers may be named in records.
-  std::uint64_t unfenced_reads : 1 = 0;    // They use no fence. Never while `held`.
-  std::uint64_t unfenced_unlock : 1 = 0;   // A Mutex is unlocked by a plain store. Never with `must_wake`.
-  std::uint64_t streak : kStreakBits = 0;  // Counts the calm uses that lead up to one of those three.
-  std::uint64_t must_wake : 1 = 0;         // These three are FairWait's.
+  std::uint64_t unfenced_reads : 1 = 0;   // They use no fence. Never while `held`.
+  std::uint64_t unfenced_unlock : 1 = 0;  // A Mutex is unlocked by a plain store. Never with `must_wake`.
+  std::uint64_t must_wake : 1 = 0;        // These three are FairWait's.
   std::uint64_t reserved : 1 = 0;
   std::uint64_t due : kDueBits = 0;
+  // Counts the calm uses that lead up to `recorded` or to dropping a fence. It is last, so that it wraps.
+  std::uint64_t streak : kStreakBits = 0;
 
   static LockWord from(std::uint64_t bits) noexcept { return std::bit_cast<LockWord>(bits); }
 
+  // These work on all the bits at once. GCC takes the word apart to set one field, which costs nanoseconds.
+  [[nodiscard, gnu::always_inline]] bool has_any(LockWord fields) const noexcept { return (bits_in(*this) & bits_in(fields)) != 0; }
+  [[nodiscard, gnu::always_inline]] LockWord with(LockWord fields) const noexcept { return from(bits_in(*this) | bits_in(fields)); }
+  [[nodiscard, gnu::always_inline]] LockWord without(LockWord fields) const noexcept { return from(bits_in(*this) & ~bits_in(fields)); }
+  [[nodiscard, gnu::always_inline]] LockWord plus(LockWord fields) const noexcept { return from(bits_in(*this) + bits_in(fields)); }
+
   // Whether a thread that is not in line may take it without asking anyone.
-  [[nodiscard]] bool is_open() const noexcept {
-    return (bits_in(*this) & bits_in(LockWord{.held = true, .marked = true, .reserved = true})) == 0;
-  }
+  [[nodiscard, gnu::always_inline]] bool is_open() const noexcept { return !has_any({.held = true, .marked = true, .reserved = true}); }
 
   // `self` is zero outside a Region.
-  [[nodiscard]] LockWord taken_by(MemberId self) const noexcept {
-    LockWord word = from(bits_in(*this) + self);
-    word.held = true;
-    word.draining = self != 0 && recorded;
-    word.unfenced_reads = false;
-    return word;
+  [[nodiscard, gnu::always_inline]] LockWord taken_by(MemberId self) const noexcept { return from(bits_in(*this) + self).with({.held = true}); }
+  [[nodiscard, gnu::always_inline]] LockWord released_by(MemberId self) const noexcept {
+    return from(bits_in(*this) - self).without({.held = true, .draining = true});
   }
 
-  [[nodiscard]] LockWord released_by(MemberId self) const noexcept {
-    return from((bits_in(*this) - self) & ~bits_in(LockWord{.held = true, .draining = true}));
+  [[nodiscard, gnu::always_inline]] LockWord marked_if(bool needs_repair) const noexcept {
+    return needs_repair ? with({.marked = true}) : without({.marked = true});
   }
-
-  void set_streak(int count) noexcept { streak = static_cast<unsigned>(count) & ((1U << kStreakBits) - 1); }
 };
 
 template <class Platform>
 using LockAtomic = typename Platform::template Atomic<std::uint64_t>;
+
+[[gnu::always_inline]] inline bool try_replace(auto& atomic, LockWord seen, LockWord next) noexcept {
+  std::uint64_t bits = bits_in(seen);
+  return atomic.compare_exchange_strong(bits, bits_in(next), std::memory_order_acquire, std::memory_order_relaxed);
+}
 
 // What a lock's word calls this process: zero outside a Region.
 template <class Platform>
@@ -60,18 +66,17 @@ MemberId member_in(const Table<Platform>* region) {
   return region->self;
 }
 
-// Unlocks, and has change(LockWord&) alter the rest of the word in the same step.
+// Unlocks, and makes the word change(word, whether it lies in a Region) in the same step.
 template <class Platform>
 [[gnu::always_inline]] inline void release_lock(LockAtomic<Platform>& atomic, auto change) noexcept {
   const Table<Platform>* region = Runtime<Platform>::region_of(&atomic);
-  release_fairly<Platform, LockWord>(atomic, [&](LockWord word) {
+  const MemberId self = region != nullptr ? region->self : 0;
+  for (std::uint64_t seen = atomic.load(std::memory_order_relaxed);;) {
+    const LockWord word = LockWord::from(seen);
     if (!word.held) die("a lock was unlocked that is not locked");
-    if (region != nullptr && word.value != region->self)
-      die("a lock was unlocked that another process holds");
-    word = word.released_by(region != nullptr ? region->self : 0);
-    change(word, region != nullptr);
-    return std::optional(word);
-  });
+    if (region != nullptr && word.value != self) die("a lock was unlocked that another process holds");
+    if (try_release<Platform>(atomic, seen, change(word.released_by(self), region != nullptr))) return;
+  }
 }
 
 // A wait that the `held` bit holds up: a writer's or a reader's.
@@ -103,6 +108,8 @@ class LockWait : public FairWait<Platform, LockWord> {
   std::optional<LockWord> try_hold() {
     return try_enter([this, self = member_in(region_)](LockWord word) {
       if (this->in_line()) word.unfenced_unlock = false;  // It may be about to set `must_wake`.
+      word.unfenced_reads = false;
+      word.draining = self != 0 && word.recorded;
       return word.taken_by(self);
     });
   }

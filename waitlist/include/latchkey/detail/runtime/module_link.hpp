@@ -117,7 +117,7 @@ void for_each_link(Visit visit) noexcept {
 }
 
 // Another constructor may need it before this module has started.
-[[gnu::visibility("hidden")]] inline Process& this_process() noexcept {
+[[gnu::always_inline, gnu::visibility("hidden")]] inline Process& this_process() noexcept {
   Process* process = latchkey_link_4.get();
   return process != nullptr ? *process : link_modules();
 }
