@@ -108,8 +108,10 @@ class Exclusive {
 template <class AnyLock>
 void add_mutex(const std::string& name) {
   using Lock = Exclusive<AnyLock>;
-  for (const int threads : {1, 2, 8, 64}) add_shape<Lock>("mutex_" + std::to_string(threads), name, {threads});
-  for (const int threads : {2, 8}) add_shape<Lock>("mutex_short_" + std::to_string(threads), name, {threads, 50, 200});
+  for (const int threads : {1, 2, 8, 64})
+    add_shape<Lock>("mutex_" + std::to_string(threads), name, {threads});
+  for (const int threads : {2, 8})
+    add_shape<Lock>("mutex_short_" + std::to_string(threads), name, {threads, 50, 200});
   add_shape<Lock>("mutex_long_8", name, {8, 3000, 3000});
   add_shape<Lock>("mutex_slow_8", name, {8, 100'000, 100'000});
   add_shape<Lock>("mutex_million", name, {.threads = 2, .locks = 1 << 20});
@@ -138,7 +140,8 @@ void beside_idle_readers(benchmark::State& state, double writes) {
 template <class Lock>
 void add_shared_mutex(const std::string& name) {
   const auto add_mix = [&](const std::string& mix, int threads, double writes) {
-    add_shape<Lock>("shared_" + mix + "_" + std::to_string(threads), name, {.threads = threads, .writes = writes});
+    add_shape<Lock>("shared_" + mix + "_" + std::to_string(threads), name,
+                    {.threads = threads, .writes = writes});
   };
   for (const int threads : {1, 2, 8}) add_mix("reads", threads, 0);
   add_mix("rare", 2, 0.0001);

@@ -72,7 +72,8 @@ void wait_in_a_crowd(benchmark::State& state) {
   in_children(kCrowd, wait, [&](const std::vector<pid_t>& children) {
     const auto cpu = [&children] {
       double sum = 0;
-      for (clockid_t clock{}; const pid_t child : children) clock_getcpuclockid(child, &clock), sum += now_ns(clock);
+      for (clockid_t clock{}; const pid_t child : children)
+        clock_getcpuclockid(child, &clock), sum += now_ns(clock);
       return sum;
     };
     while (region->arrived.load(std::memory_order_relaxed) < kCrowd) std::this_thread::sleep_for(1ms);

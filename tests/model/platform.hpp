@@ -274,6 +274,7 @@ struct latchkey::detail::Runtime<latchkey::model::Platform> {
   static model::Table* region_of(const void* object) noexcept {
     return Process::region_of != nullptr ? Process::region_of(object) : nullptr;
   }
+  static bool may_be_in_region(const void* object) noexcept { return region_of(object) != nullptr; }
   static bool with_region_of(const void* object, auto wake) noexcept {
     const model::Table* region = region_of(object);
     if (region != nullptr) wake(*region);

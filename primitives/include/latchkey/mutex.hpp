@@ -10,7 +10,7 @@
 // In a Region it records its holder. If that member has died, each call here that would take it throws a
 // std::system_error with std::errc::owner_dead instead, until Region::lock() has taken it over.
 //
-// Locking is one compare-and-swap. So is unlocking at first, in a Region, and while others wait. After a run
+// Locking is one read-modify-write. So is unlocking at first, in a Region, and while others wait. After a run
 // of unlocks that woke nobody the Mutex drops that fence, and unlocking is a plain store. The next waiter
 // pays: it raises the fence again, counts that in the table, and issues the heavy fence. An unlock that has
 // missed the change may overwrite it. Then either the waiter sees that store, or the unlock sees the count.
@@ -63,23 +63,33 @@ class LATCHKEY_ANALYSIS(capability("mutex")) BasicMutex {
   using Table = detail::Table<Platform>;
   class Locking;
 
-  [[nodiscard, gnu::always_inline]] Word peek() const noexcept { return Word::from(word_.load(std::memory_order_relaxed)); }
+  [[nodiscard, gnu::always_inline]] Word peek() const noexcept {
+    return Word::from(word_.load(std::memory_order_relaxed));
+  }
 
   [[gnu::always_inline]] bool lock_within(const auto&... until) {
-    // Only a Mutex outside a Region drops its fence, so this needs no search for one.
+    // Only a Mutex outside a Region drops its fence.
     const Word seen = peek();
-    const bool taken = (seen.unfenced_unlock && !seen.held && try_replace(word_, seen, seen.taken_by(0))) || lock_fenced(until...);
+    const bool is_private = seen.unfenced_unlock || !Runtime::may_be_in_region(this);
+    const bool taken = (seen.is_open() && is_private && try_set_held()) || lock_slowly(until...);
     if (taken) detail::tell_locked(this, detail::WaitMode::exclusive, /*may_give_up=*/sizeof...(until) != 0);
     return taken;
   }
 
-  [[gnu::noinline]] bool lock_fenced(const auto&... until) {
+  // Cheaper than a compare-and-swap. If the Mutex has just been reserved, it overtakes that waiter once more.
+  [[gnu::always_inline]] bool try_set_held() noexcept {
+    constexpr std::uint64_t kHeld = std::uint64_t{1} << detail::kMemberIdBits;
+    return (word_.fetch_or(kHeld, std::memory_order_acquire) & kHeld) == 0;
+  }
+
+  [[gnu::noinline]] bool lock_slowly(const auto&... until) {
     return take(Runtime::region_of(this), /*take_over=*/false, until...) == detail::LockOutcome::taken;
   }
 
   [[gnu::always_inline]] detail::LockOutcome take(const Table* region, bool take_over, const auto&... until) {
     const Word seen = peek();
-    if (seen.is_open() && try_replace(word_, seen, seen.taken_by(member_in(region)))) return detail::LockOutcome::taken;
+    if (seen.is_open() && try_replace(word_, seen, seen.taken_by(member_in(region))))
+      return detail::LockOutcome::taken;
     return detail::block_for_lock<Platform, Locking>(word_, take_over, until...);
   }
 
@@ -87,18 +97,24 @@ class LATCHKEY_ANALYSIS(capability("mutex")) BasicMutex {
     const auto& raises = Runtime::own_table().fences_raised;
     const std::uint32_t raises_before = raises.load(std::memory_order_acquire);
     const Word seen = peek();
-    if (!seen.unfenced_unlock || !seen.held) return release_fenced(keep_mark);
+    if (!seen.unfenced_unlock || !seen.held) return release_fenced(seen, keep_mark);
     word_.store(bits_in(seen.without({.held = true})), std::memory_order_release);
     Platform::light_fence();  // Partner: the heavy fence in Locking::enqueue().
     if (raises.load(std::memory_order_acquire) != raises_before) [[unlikely]]
       detail::Bucket<Platform>::wake(&word_);
   }
 
-  [[gnu::noinline]] void release_fenced(bool keep_mark) noexcept {
-    detail::release_lock<Platform>(word_, [keep_mark](Word word, bool in_region) {
-      if (in_region || word.must_wake) return word.marked_if(keep_mark);
-      const bool is_calm = word.streak == Platform::kFirstIdleNotifies && Runtime::own_table().can_fence.load(std::memory_order_relaxed);
-      return is_calm ? word.with({.unfenced_unlock = true}) : word.plus({.streak = 1});
+  [[gnu::noinline]] void release_fenced(Word seen, bool keep_mark) noexcept {
+    if (seen.streak == Platform::kFirstIdleNotifies && seen.value == 0) return release_and_drop_fence();
+    detail::release_quickly<Platform>(word_, seen, [keep_mark](Word word, bool in_region) {
+      return in_region ? word.marked_if(keep_mark) : word.plus({.streak = 1});
+    });
+  }
+
+  [[gnu::noinline]] void release_and_drop_fence() noexcept {
+    const bool can_fence = Runtime::own_table().can_fence.load(std::memory_order_relaxed);
+    detail::release_lock<Platform>(word_, [can_fence](Word word, bool /*in_region*/) {
+      return can_fence && !word.must_wake ? word.with({.unfenced_unlock = true}) : word.plus({.streak = 1});
     });
   }
 
@@ -121,7 +137,7 @@ class BasicMutex<Platform>::Locking final : public detail::LockWait<Platform> {
     const auto raise_fence = [](Word word) {
       word.unfenced_unlock = false;
       // This starts the count further back, which bounds how often the heavy fence is needed.
-word.streak = (Platform::kFirstIdleNotifies - Platform::kIdleNotifies) & detail::kLongestStreak;
+      word.streak = (Platform::kFirstIdleNotifies - Platform::kIdleNotifies) & detail::kLongestStreak;
       return word;
     };
     Table& table = waiter.table();

@@ -117,8 +117,6 @@ class LATCHKEY_ANALYSIS(capability("mutex")) BasicSharedMutex {
   using Locking = detail::WriterWait<Platform>;
   class Reading;
 
-  static constexpr std::uint32_t kMostCounted = (1U << detail::kMemberIdBits) - 1;
-
   [[nodiscard, gnu::always_inline]] Word peek() const noexcept {
     return Word::from(word_.load(std::memory_order_relaxed));
   }
@@ -126,25 +124,36 @@ class LATCHKEY_ANALYSIS(capability("mutex")) BasicSharedMutex {
   // Writers.
 
   bool write_within(const auto&... until) {
-    const bool taken = take(Runtime::region_of(this), false, until...) == detail::LockOutcome::taken;
+    const bool taken = (!Runtime::may_be_in_region(this) && try_write(0)) || write_slowly(until...);
     if (taken) detail::tell_locked(this, Mode::exclusive, /*may_give_up=*/sizeof...(until) != 0);
     return taken;
   }
 
-  detail::LockOutcome take(const Table* region, bool take_over, const auto&... until) {
+  [[gnu::always_inline]] bool try_write(detail::MemberId self) noexcept {
     const Word seen = peek();
-    if (seen.is_open() && !seen.recorded && seen.value == 0 &&
-        try_replace(word_, seen, seen.taken_by(member_in(region))))
-      return detail::LockOutcome::taken;
+    return seen.is_open() && !seen.has_any({.value = detail::kLargestValue, .recorded = true}) &&
+           try_replace(word_, seen, seen.taken_by(self));
+  }
+
+  [[gnu::noinline]] bool write_slowly(const auto&... until) {
+    return take(Runtime::region_of(this), /*take_over=*/false, until...) == detail::LockOutcome::taken;
+  }
+
+  detail::LockOutcome take(const Table* region, bool take_over, const auto&... until) {
+    if (try_write(member_in(region))) return detail::LockOutcome::taken;
     return detail::block_for_lock<Platform, Locking>(word_, take_over, until...);
   }
 
   void release(bool keep_mark = false) noexcept {
-    detail::release_lock<Platform>(word_, [keep_mark](Word word, bool /*in_region*/) { return written(word).marked_if(keep_mark); });
+    detail::release_quickly<Platform>(word_, peek(), [keep_mark](Word word, bool in_region) {
+      return in_region ? written(word).marked_if(keep_mark) : written(word);
+    });
   }
 
   // A writer has seen every reader out.
-  static Word written(Word word) noexcept { return word.without({.recorded = true, .streak = detail::kLongestStreak}); }
+  static Word written(Word word) noexcept {
+    return word.without({.recorded = true, .streak = detail::kLongestStreak});
+  }
 
   // Readers.
 
@@ -165,7 +174,16 @@ class LATCHKEY_ANALYSIS(capability("mutex")) BasicSharedMutex {
     return false;
   }
 
+  // The usual read of a lock that is often written.
   [[gnu::noinline]] bool read_fenced(const auto&... until) {
+    const Word seen = peek();
+    const bool is_counted = seen.is_open() && !seen.recorded && seen.streak + 1U < Platform::kCountedReads &&
+                            seen.value != detail::kLargestValue && !Runtime::may_be_in_region(this);
+    return (is_counted && try_replace(word_, seen, seen.plus({.value = 1, .streak = 1}))) ||
+           read_slowly(until...);
+  }
+
+  [[gnu::noinline]] bool read_slowly(const auto&... until) {
     const Table* region = Runtime::region_of(this);
     const Word seen = peek();
     if (seen.is_open()) [[likely]] {
@@ -223,7 +241,7 @@ class LATCHKEY_ANALYSIS(capability("mutex")) BasicSharedMutex {
 
   // Readers go on being counted until they have saved the next writer its look at every record.
   static Word with_reader(Word word) {
-    if (word.value == kMostCounted)
+    if (word.value == detail::kLargestValue)
       detail::refuse(EAGAIN, "this SharedMutex has 1,073,741,823 readers already");
     if (word.recorded) return word.plus({.value = 1});
     const auto reads = static_cast<std::uint32_t>(word.streak) + 1;
@@ -239,13 +257,17 @@ class LATCHKEY_ANALYSIS(capability("mutex")) BasicSharedMutex {
   }
 
   [[gnu::noinline]] void end_other_read() noexcept {
+    peek().recorded || Runtime::may_be_in_region(this) ? end_recorded_read() : end_counted_read();
+  }
+
+  // Or one that was counted all the same.
+  [[gnu::noinline]] void end_recorded_read() noexcept {
     if (const Table* region = Runtime::region_of(this)) {
       const Holds holds(*region, this);
       return holds.end(own_hold(holds));
     }
     // Another module may have made this thread's record.
-    if (Runtime::reader().record != nullptr || !peek().recorded || !try_end_record(Record::find()))
-      end_counted_read();
+    if (Runtime::reader().record != nullptr || !try_end_record(Record::find())) end_counted_read();
   }
 
   void end_counted_read() noexcept {

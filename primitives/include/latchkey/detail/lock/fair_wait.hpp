@@ -63,10 +63,12 @@ template <class Platform, FairWord Word>
 // One compare-and-swap from `seen` to `word`, and then the wake that it owes. It does not touch the word
 // afterwards, and never waits.
 template <class Platform, FairWord Word>
-[[gnu::always_inline]] inline bool try_release(typename Platform::template Atomic<std::uint64_t>& atomic, std::uint64_t& seen, Word word) noexcept {
+[[gnu::always_inline]] inline bool try_release(typename Platform::template Atomic<std::uint64_t>& atomic,
+                                               std::uint64_t& seen, Word word) noexcept {
   const bool wakes = (bits_in(word) & bits_in(Word{.must_wake = true})) != 0;
   const std::uint64_t next = wakes ? waking<Platform, Word>(bits_in(word)) : bits_in(word);
-  if (!atomic.compare_exchange_strong(seen, next, std::memory_order_acq_rel, std::memory_order_relaxed)) return false;
+  if (!atomic.compare_exchange_strong(seen, next, std::memory_order_acq_rel, std::memory_order_relaxed))
+    return false;
   if (wakes) Bucket<Platform>::wake(&atomic);
   return true;
 }

@@ -9,6 +9,7 @@
 
 namespace latchkey::detail {
 
+inline constexpr unsigned kLargestValue = (1U << kMemberIdBits) - 1;
 inline constexpr unsigned kStreakBits = 10;
 inline constexpr unsigned kLongestStreak = (1U << kStreakBits) - 1;
 
@@ -30,16 +31,28 @@ struct LockWord {
   static LockWord from(std::uint64_t bits) noexcept { return std::bit_cast<LockWord>(bits); }
 
   // These work on all the bits at once. GCC takes the word apart to set one field, which costs nanoseconds.
-  [[nodiscard, gnu::always_inline]] bool has_any(LockWord fields) const noexcept { return (bits_in(*this) & bits_in(fields)) != 0; }
-  [[nodiscard, gnu::always_inline]] LockWord with(LockWord fields) const noexcept { return from(bits_in(*this) | bits_in(fields)); }
-  [[nodiscard, gnu::always_inline]] LockWord without(LockWord fields) const noexcept { return from(bits_in(*this) & ~bits_in(fields)); }
-  [[nodiscard, gnu::always_inline]] LockWord plus(LockWord fields) const noexcept { return from(bits_in(*this) + bits_in(fields)); }
+  [[nodiscard, gnu::always_inline]] bool has_any(LockWord fields) const noexcept {
+    return (bits_in(*this) & bits_in(fields)) != 0;
+  }
+  [[nodiscard, gnu::always_inline]] LockWord with(LockWord fields) const noexcept {
+    return from(bits_in(*this) | bits_in(fields));
+  }
+  [[nodiscard, gnu::always_inline]] LockWord without(LockWord fields) const noexcept {
+    return from(bits_in(*this) & ~bits_in(fields));
+  }
+  [[nodiscard, gnu::always_inline]] LockWord plus(LockWord fields) const noexcept {
+    return from(bits_in(*this) + bits_in(fields));
+  }
 
   // Whether a thread that is not in line may take it without asking anyone.
-  [[nodiscard, gnu::always_inline]] bool is_open() const noexcept { return !has_any({.held = true, .marked = true, .reserved = true}); }
+  [[nodiscard, gnu::always_inline]] bool is_open() const noexcept {
+    return !has_any({.held = true, .marked = true, .reserved = true});
+  }
 
   // `self` is zero outside a Region.
-  [[nodiscard, gnu::always_inline]] LockWord taken_by(MemberId self) const noexcept { return from(bits_in(*this) + self).with({.held = true}); }
+  [[nodiscard, gnu::always_inline]] LockWord taken_by(MemberId self) const noexcept {
+    return from(bits_in(*this) + self).with({.held = true});
+  }
   [[nodiscard, gnu::always_inline]] LockWord released_by(MemberId self) const noexcept {
     return from(bits_in(*this) - self).without({.held = true, .draining = true});
   }
@@ -54,7 +67,8 @@ using LockAtomic = typename Platform::template Atomic<std::uint64_t>;
 
 [[gnu::always_inline]] inline bool try_replace(auto& atomic, LockWord seen, LockWord next) noexcept {
   std::uint64_t bits = bits_in(seen);
-  return atomic.compare_exchange_strong(bits, bits_in(next), std::memory_order_acquire, std::memory_order_relaxed);
+  return atomic.compare_exchange_strong(bits, bits_in(next), std::memory_order_acquire,
+                                        std::memory_order_relaxed);
 }
 
 // What a lock's word calls this process: zero outside a Region.
@@ -68,7 +82,7 @@ MemberId member_in(const Table<Platform>* region) {
 
 // Unlocks, and makes the word change(word, whether it lies in a Region) in the same step.
 template <class Platform>
-[[gnu::always_inline]] inline void release_lock(LockAtomic<Platform>& atomic, auto change) noexcept {
+[[gnu::noinline]] void release_lock(LockAtomic<Platform>& atomic, auto change) noexcept {
   const Table<Platform>* region = Runtime<Platform>::region_of(&atomic);
   const MemberId self = region != nullptr ? region->self : 0;
   for (std::uint64_t seen = atomic.load(std::memory_order_relaxed);;) {
@@ -76,6 +90,18 @@ template <class Platform>
     if (!word.held) die("a lock was unlocked that is not locked");
     if (region != nullptr && word.value != self) die("a lock was unlocked that another process holds");
     if (try_release<Platform>(atomic, seen, change(word.released_by(self), region != nullptr))) return;
+  }
+}
+
+// The same, with a short way for a lock that lies in no Region and has nobody to wake.
+template <class Platform>
+[[gnu::always_inline]] inline void release_quickly(LockAtomic<Platform>& atomic, LockWord seen,
+                                                   auto change) noexcept {
+  std::uint64_t bits = bits_in(seen);
+  if (!seen.held || seen.has_any({.value = kLargestValue, .must_wake = true}) ||
+      !atomic.compare_exchange_strong(bits, bits_in(change(seen.released_by(0), /*in_region=*/false)),
+                                      std::memory_order_release, std::memory_order_relaxed)) {
+    release_lock<Platform>(atomic, change);
   }
 }
 

@@ -28,7 +28,8 @@ class WriterWait final : public LockWait<Platform> {
 
   ~WriterWait() override {
     if (stage_ == Stage::counted || stage_ == Stage::recorded)
-      release_lock<Platform>(this->atomic(), [](LockWord word, bool) { return word.without({.streak = kLongestStreak}); });
+      release_lock<Platform>(this->atomic(),
+                             [](LockWord word, bool) { return word.without({.streak = kLongestStreak}); });
   }
 
   [[nodiscard]] bool try_complete() override {

@@ -63,6 +63,16 @@ class RegionRegistry {
     return entry != nullptr ? entry->table.load(std::memory_order_relaxed) : nullptr;
   }
 
+  // False for most addresses that lie in no Region.
+  [[nodiscard, gnu::always_inline]] bool may_cover(const void* object) const noexcept {
+    const auto address = reinterpret_cast<std::uintptr_t>(object);
+    if (address >= highest_.load(std::memory_order_relaxed) ||
+        address < lowest_.load(std::memory_order_relaxed)) [[likely]] {
+      return false;
+    }
+    return chunks_[address / kChunk % chunks_.size()].load(std::memory_order_relaxed) != 0;
+  }
+
   // Calls wake(table) for the Region that holds `object`, which stays open meanwhile, unless it is being
   // closed already. Returns false if there is no such Region. It never waits.
   bool with_pinned(const void* object, auto wake) noexcept {
@@ -115,13 +125,7 @@ class RegionRegistry {
   }
 
   [[nodiscard]] const Entry* entry_of(const void* object) const noexcept {
-    const auto address = reinterpret_cast<std::uintptr_t>(object);
-    if (address >= highest_.load(std::memory_order_relaxed) ||
-        address < lowest_.load(std::memory_order_relaxed)) [[likely]] {
-      return nullptr;
-    }
-    return chunks_[address / kChunk % chunks_.size()].load(std::memory_order_relaxed) != 0 ? search(object)
-                                                                                           : nullptr;
+    return may_cover(object) ? search(object) : nullptr;
   }
 
   void count_chunks(const Table<Platform>& table, std::int16_t change) noexcept {

@@ -9,6 +9,12 @@ template <>
 struct Runtime<Platform> {
   static Table<Platform>& own_table() noexcept { return this_process().table; }
 
+  // It calls nothing, so a fast path that leaves the Regions to another function needs no stack frame.
+  [[gnu::always_inline]] static bool may_be_in_region(const void* object) noexcept {
+    const Process* process = latchkey_link_4.get();
+    return process == nullptr || process->regions.may_cover(object);
+  }
+
   // Null outside a Region.
   static Table<Platform>* region_of(const void* object) noexcept {
     return this_process().regions.find(object);
