@@ -8,6 +8,7 @@ peer_deps = [
   dependency('absl_synchronization', required: get_option('bench'), disabler: true),
   dependency('boost', required: get_option('bench'), disabler: true),
   dependency('ck', required: get_option('bench'), disabler: true, include_type: 'system'),
+  dependency('tbb', required: get_option('bench'), disabler: true, include_type: 'system'),
   dependency('libuv', required: get_option('bench'), disabler: true),
   meson.get_compiler('cpp').find_library('nsync_cpp', required: get_option('bench'), disabler: true),
 ]
@@ -39,6 +40,7 @@ executable(
   'primitives',
   files(
     'main.cpp',
+    'mutexes.cpp',
     'operations.cpp',
     'ours.cpp',
     'peers.cpp',

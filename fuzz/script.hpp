@@ -35,6 +35,7 @@ inline void require(bool holds, const char* rule) {
 }
 
 void play_proc_list(Script script);
+void play_shared_mutex(Script script);
 void play_wait_set(Script script);
 void play_condition_variable(Script script);
 void play_watermark(Script script);

@@ -13,7 +13,7 @@
 #include <concepts>
 #include <cstdint>
 #include <latchkey/condition_variable.hpp>
-#include <latchkey/spin_lock.hpp>
+#include <latchkey/mutex.hpp>
 #include <latchkey/watermark.hpp>
 #include <mutex>
 #include <optional>
@@ -299,7 +299,7 @@ class BasicRing {
   alignas(64) latchkey::BasicWatermark<Platform> flushed_;
   latchkey::BasicConditionVariable<Platform> room_;
   Lsn written_ = 0;
-  alignas(64) latchkey::BasicSpinLock<Platform> page_lock_;
+  alignas(64) latchkey::BasicMutex<Platform> page_lock_;
   typename Platform::template Atomic<Lsn> zeroed_{0};
   std::array<Client, kMaxClients> clients_;
   Memory memory_;

@@ -56,6 +56,15 @@ class Example {
   std::optional<Child> child_;
 };
 
+TEST(Examples, BufferPool) {
+  EXPECT_EQ(Example("buffer_pool").finish(), "400 of 400 audits found the total unchanged\n");
+}
+
+TEST(Examples, JobQueue) {
+  EXPECT_EQ(Example("job_queue").finish(),
+            "job 42 is delivered again\nthe squares of 1 to 100 add up to 338350\n");
+}
+
 TEST(Examples, WorkQueue) {
   EXPECT_EQ(Example("work_queue").finish(), "the sum of 1 to 10000 is 50005000\n");
 }

@@ -188,6 +188,21 @@ thread_safety() {
   account "if (!lock.try_lock()) ++balance; else lock.unlock();" | refused "requires holding mutex" "${check[@]}"
   account "lock.lock();" | refused "is still held" "${check[@]}"
   account "latchkey::SpinLockGuard guard(lock); lock.lock();" | refused "already held" "${check[@]}"
+
+  pages() {
+    include mutex.hpp && include shared_mutex.hpp
+    echo "latchkey::Mutex mutex; int balance __attribute__((guarded_by(mutex)));
+          latchkey::SharedMutex lock; int page __attribute__((guarded_by(lock)));
+          void f(int& copy, std::stop_token stop) { $1 }"
+  }
+  pages "{ latchkey::LockGuard guard(mutex); ++balance; }
+         if (mutex.lock(stop)) { ++balance; mutex.unlock(); }
+         { latchkey::SharedLockGuard guard(lock); copy = page; }
+         if (lock.try_lock_shared()) { copy = page; lock.unlock_shared(); }
+         lock.lock(); ++page; lock.downgrade(); copy = page; lock.unlock_shared();" |
+    "${cxx[@]}" "${check[@]}" "${includes[@]}" -fsyntax-only -xc++ -
+  pages "++balance;" | refused "requires holding mutex 'mutex'" "${check[@]}"
+  pages "latchkey::SharedLockGuard guard(lock); ++page;" | refused "'lock' exclusively" "${check[@]}"
 }
 
 "$@"

@@ -20,14 +20,23 @@ bool never() { return false; }
 
 struct Shared {
   latchkey::SpinLock lock;
+  latchkey::Mutex mutex;
+  latchkey::SharedMutex pages;
   latchkey::Latch latch;
   latchkey::ConditionVariable cv;
   latchkey::Watermark mark;
 };
 
-void use_spin_lock(latchkey::SpinLock& lock) {
-  const latchkey::SpinLockGuard guard(lock);
+void use_lock(auto& lock) {
+  const latchkey::LockGuard guard(lock);
   check(!lock.try_lock() && !lock.try_lock_for(1us) && !lock.try_lock_until(kPast));
+}
+
+void use_shared_mutex(latchkey::SharedMutex& lock) {
+  const latchkey::SharedLockGuard guard(lock);
+  check(lock.try_upgrade());
+  check(!lock.try_lock_shared() && !lock.try_lock_shared_for(1us) && !lock.try_lock_shared_until(kPast));
+  lock.downgrade();
 }
 
 void use_proc_list() {
@@ -116,7 +125,10 @@ void use_region(const latchkey::Region<Shared>& region) {
 int main() {
   const latchkey::WaitLabel label("the tour");
   const auto region = latchkey::Region<Shared>::anonymous({.extra_bytes = 1, .fill = [](Shared&) {}});
-  use_spin_lock(region->lock);
+  use_lock(region->lock);
+  use_lock(region->mutex);
+  use_lock(region->pages);
+  use_shared_mutex(region->pages);
   use_proc_list();
   use_latch(region->latch);
   use_condition_variable(region->cv);

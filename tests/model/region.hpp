@@ -13,6 +13,9 @@ class Region final : detail::Members {
       memory_.attach(views_[thread]);
       views_[thread].self = kFirstMember + thread;
       views_[thread].members = this;
+      // A hold names its object by an offset of limited size.
+      views_[thread].base =
+          reinterpret_cast<std::uintptr_t>(this) - detail::Holds<Platform>::kFurthestObject / 2;
     }
     instance = this;
     Process::region_of = [](const void* object) {
@@ -58,11 +61,11 @@ class Region final : detail::Members {
   }
 
   static inline Region* instance;
-  TableMemory memory_;
   std::array<Table, kThreads> views_;
   std::array<Atomic<bool>, kThreads> dead_;
   Ghost<unsigned> counted_;
   const void* private_ = nullptr;
+  TableMemory memory_;  // Last, since a hold may still have a dead waiter to look at as it is destroyed.
 };
 
 }  // namespace latchkey::model

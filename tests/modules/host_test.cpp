@@ -44,9 +44,10 @@ class Loaded {
 };
 
 void expect_wakes(const Loaded& waiter, const Loaded& waker) {
-  for (const Through through :
-       {Through::latch, Through::condition_variable, Through::watermark, Through::wait_set}) {
+  for (const Through through : {Through::latch, Through::condition_variable, Through::watermark,
+                                Through::wait_set, Through::shared_mutex}) {
     Objects objects;
+    if (through == Through::shared_mutex) waiter->read_lock(objects);
     const Sleeper sleeper([&] { waiter->wait(objects, through); });
     EXPECT_EQ(waker->count_waiters(), 1U);
     waker->wake(objects, through);

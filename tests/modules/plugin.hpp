@@ -9,11 +9,12 @@ struct alignas(64) Objects {
   std::array<std::byte, 256> bytes{};
 };
 
-enum class Through : int { latch, condition_variable, watermark, wait_set };
+enum class Through : int { latch, condition_variable, watermark, wait_set, shared_mutex };
 
 struct Plugin {
   void (*wait)(Objects&, Through);
   void (*wake)(Objects&, Through);
+  void (*read_lock)(Objects&);  // wake() ends it.
   std::size_t (*count_waiters)();
   void (*use_region)();
 };

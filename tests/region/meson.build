@@ -16,6 +16,7 @@ region_test = executable(
     'hosts_test.cpp',
     'locks_test.cpp',
     'members_test.cpp',
+    'mutex_test.cpp',
     'second_look_test.cpp',
   ),
   cpp_args: [
@@ -35,7 +36,7 @@ test('region', region_test, protocol: 'gtest', timeout: 300)
 test(
   'region_long',
   region_test,
-  args: '--gtest_filter=Storm.*:EachInstruction.*:*TenSeconds',
+  args: '--gtest_filter=*Storm.*:EachInstruction.*:*AnyInstruction*:*TenSeconds',
   env: ['LATCHKEY_LONG=1'],
   protocol: 'gtest',
   suite: 'long',

@@ -17,6 +17,8 @@ namespace {
 
 struct Objects {
   SpinLock lock;
+  Mutex mutex;
+  SharedMutex pages;
   Latch latch;
   ConditionVariable cv;
   Watermark mark;
@@ -60,6 +62,25 @@ class Stress : public testing::TestWithParam<Setting> {
     });
   }
 
+  static void count_under(auto& lock, Objects& objects) {
+    std::uint64_t count = 0;
+    std::uint64_t rounds = 0;
+    const auto increment = [&] {
+      // Enough, now and then, for a Mutex to drop its fence.
+      for (int left = random_below(8 * threads()) == 0 ? 1100 : 0; left > 0; --left)
+        lock.lock(), lock.unlock();
+      if (!lock.try_lock_for(random_timeout())) lock.lock();
+      const std::uint64_t before = count;
+      dawdle();
+      count = before + 1;
+      lock.unlock();
+    };
+    in_rounds(
+        objects, [&](unsigned, std::uint64_t) { increment(); },
+        [&](std::uint64_t) { increment(), ++rounds; });
+    EXPECT_EQ(count, rounds * (threads() + 1));
+  }
+
   static unsigned threads() { return GetParam().threads; }
 };
 
@@ -69,21 +90,50 @@ constexpr std::array kSettings{Setting{"one_core", 1, 3}, Setting{"two_cores", 2
 INSTANTIATE_TEST_SUITE_P(, Stress, testing::ValuesIn(kSettings), testing::PrintToStringParamName());
 
 TEST_P(Stress, SpinLockExcludes) {
+  run([](Objects& objects) { count_under(objects.lock, objects); });
+}
+
+TEST_P(Stress, MutexExcludes) {
+  run([](Objects& objects) { count_under(objects.mutex, objects); });
+}
+
+TEST_P(Stress, SharedMutexShowsReadersWholeWrites) {
   run([](Objects& objects) {
-    std::uint64_t count = 0;
-    std::uint64_t rounds = 0;
-    const auto increment = [&] {
-      if (!objects.lock.try_lock_for(random_timeout())) objects.lock.lock();
-      const std::uint64_t before = count;
+    SharedMutex& lock = objects.pages;
+    std::array<std::uint64_t, 2> halves{};
+    const auto write = [&] { ++halves[0], dawdle(), ++halves[1]; };
+    const auto use = [&](std::uint64_t round) {
+      // In some rounds the readers go on long enough to drop their fence.
+      for (unsigned left = round % 16 == 0 ? 6000 / threads() : random_below(20); left > 0; --left) {
+        const SharedLockGuard reading(lock);
+        ASSERT_EQ(halves[0], halves[1]);
+      }
+      if (random_below(2) == 0) {
+        if (!lock.try_lock_for(random_timeout())) lock.lock();
+        return write(), lock.unlock();
+      }
+      if (!lock.try_lock_shared_for(random_timeout())) lock.lock_shared();
+      if (lock.try_upgrade()) write(), lock.downgrade();
       dawdle();
-      count = before + 1;
-      objects.lock.unlock();
+      EXPECT_EQ(halves[0], halves[1]);
+      lock.unlock_shared();
     };
-    in_rounds(
-        objects, [&](unsigned, std::uint64_t) { increment(); },
-        [&](std::uint64_t) { increment(), ++rounds; });
-    EXPECT_EQ(count, rounds * (threads() + 1));
+    in_rounds(objects, [&](unsigned, std::uint64_t round) { use(round); }, use);
   });
+}
+
+TEST(ThreadSanitizer, FindsLocksThatAreTakenInBothOrders) {
+#ifdef LATCHKEY_THREAD_SANITIZER
+  const auto invert = [](auto& first, auto& second) {
+    first.lock(), second.lock(), second.unlock(), first.unlock();
+    second.lock(), first.lock(), first.unlock(), second.unlock();
+    std::exit(0);
+  };
+  Objects objects;
+  EXPECT_DEATH(invert(objects.mutex, objects.pages), "lock-order-inversion");
+#else
+  GTEST_SKIP() << "this build has no ThreadSanitizer";
+#endif
 }
 
 TEST_P(Stress, LatchBringsItsOwnerEverySettersWork) {

@@ -3,10 +3,12 @@ unit = executable(
   files(
     'condition_variable_test.cpp',
     'latch_test.cpp',
+    'mutex_test.cpp',
     'notify_test.cpp',
     'proc_list_test.cpp',
     'process_test.cpp',
     'refusal_test.cpp',
+    'shared_mutex_test.cpp',
     'shims.cpp',
     'spin_lock_test.cpp',
     'spin_policy_test.cpp',

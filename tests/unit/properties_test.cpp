@@ -33,6 +33,7 @@ void check_scripts(int runs, void (*play)(Script)) {
 }
 
 TEST(Property, ProcListIsADeque) { check_scripts(300, play_proc_list); }
+TEST(Property, SharedMutexServesEveryoneInOrder) { check_scripts(200, play_shared_mutex); }
 TEST(Property, WaitSetReportsWhatIsReady) { check_scripts(200, play_wait_set); }
 TEST(Property, ConditionVariableWakesInOrder) { check_scripts(50, play_condition_variable); }
 TEST(Property, WatermarkWakesExactlyThoseItHasReached) { check_scripts(100, play_watermark); }
@@ -64,6 +65,38 @@ void play_by_key(Script script) {
 }
 
 TEST(Property, ByKeyIsAnOrderedSet) { check_scripts(100, play_by_key); }
+
+void play_by_object(Script script) {
+  using detail::ByObject;
+  struct {
+    [[nodiscard]] detail::Slot<Platform>& slot(detail::SlotIndex index) const { return rows.at(index); }
+    mutable std::array<detail::Slot<Platform>, 16> rows;
+  } table;
+  detail::IndexList<Platform> tree;
+  std::array<std::vector<detail::SlotIndex>, 3> lines;
+  while (!script.ended()) {
+    const detail::SlotIndex index = script.below(table.rows.size());
+    auto& line = lines[index % lines.size()];
+    if (std::erase(line, index) != 0) {
+      ByObject::remove(tree, table, index);
+    } else {
+      if (!line.empty() && script.below(8) == 0) table.slot(line.back()).arrival = UINT32_MAX;
+      table.slot(index).token = index % lines.size() * ByObject::kModes + 1 + script.below(2);
+      ByObject::insert(tree, table, index);
+      line.push_back(index);
+    }
+    std::optional<detail::SlotIndex> found = ByObject::first(tree, table);
+    for (std::size_t object = 0; object < lines.size(); ++object) {
+      require(found == ByObject::first_from(tree, table, object * ByObject::kModes), "it finds each line");
+      for (const detail::SlotIndex expected : lines[object]) {
+        require(found == expected, "each line is in the order of arrival");
+        found = ByObject::next(tree, table, *found);
+      }
+    }
+  }
+}
+
+TEST(Property, ByObjectKeepsEachLineInOrderWhenItsNumbersRunOut) { check_scripts(100, play_by_object); }
 
 struct StoppedClock {
   static inline detail::Nanos time = 0;
