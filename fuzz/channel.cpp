@@ -128,7 +128,7 @@ class Queues {
                                   : channel_.try_receive_batch(std::back_inserter(parcels), most);
     require(count == parcels.size() && count == std::min<std::size_t>(most, model_.size()),
             "a batch takes what is there");
-    for (Parcel& parcel : parcels) check_received(std::move(parcel));
+    for (Parcel& parcel : parcels) check_received(std::optional(std::move(parcel)));
   }
 
   void serve(Wait& wait) {
