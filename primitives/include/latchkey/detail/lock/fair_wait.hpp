@@ -83,7 +83,8 @@ template <class Platform, FairWord Word>
   }
 }
 
-template <class Platform, FairWord Word>
+// After a hand-off, running threads may overtake for kRestFactor times as long as it took.
+template <class Platform, FairWord Word, Nanos kRestFactor = 10>
 class FairWait : public Awaited<Platform> {
  protected:
   using Atomic = typename Platform::template Atomic<std::uint64_t>;
@@ -145,9 +146,6 @@ class FairWait : public Awaited<Platform> {
   }
 
  private:
-  // After a hand-off, running threads may overtake for this many times as long as it took.
-  static constexpr Nanos kRestFactor = 10;
-
   [[nodiscard]] bool is_first() noexcept {
     return first_ = first_ || (slot_->state.load(std::memory_order_relaxed) & kHasWakeToken) != 0;
   }

@@ -115,8 +115,9 @@ template <class Platform>
 }
 
 // Waits until the source completes, and returns whether it has. The caller has looked once.
-template <class Platform, std::derived_from<Awaited<Platform>> Source>
-bool block(Source source, const Until<Platform>& until) {
+template <class Platform, class Source>
+  requires std::derived_from<std::remove_reference_t<Source>, Awaited<Platform>>
+bool block(Source&& source, const Until<Platform>& until) {
   return spin_then_park(
       source.subject().object, until, [&] { return source.try_complete(); },
       [&] { return park_until_complete(source, until); });
