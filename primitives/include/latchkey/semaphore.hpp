@@ -82,7 +82,9 @@ class BasicSemaphore {
   BasicSemaphore& operator=(const BasicSemaphore&) = delete;
 
   // How many permits are free.
-  [[nodiscard]] std::ptrdiff_t value() noexcept { return recover_permits(core_), core_.peek().free; }
+  [[nodiscard]] std::ptrdiff_t value() noexcept {
+    return detail::settle_dead<Platform>(core_), core_.peek().free;
+  }
 
   [[gnu::always_inline]] void release(std::ptrdiff_t count = 1) noexcept {
     if (count < 0 || count > max()) detail::die(kBadCount);
@@ -171,7 +173,7 @@ class BasicSemaphore {
 
   [[gnu::noinline]] bool block_to_acquire(std::uint32_t count, const auto&... until) {
     Acquiring source(core_, count);
-    return detail::block_to_take(source, detail::Until<Platform>(until...));
+    return source.try_complete() || detail::block<Platform>(source, detail::Until<Platform>(until...));
   }
 
   std::optional<Permit> hold_within(std::ptrdiff_t count, const auto&... until) {
@@ -182,7 +184,8 @@ class BasicSemaphore {
 
   [[gnu::noinline]] std::optional<Permit> block_to_hold(std::ptrdiff_t count, const auto&... until) {
     Holding source(core_, checked(count));
-    if (!detail::block_to_take(source, detail::Until<Platform>(until...))) return std::nullopt;
+    if (!source.try_complete() && !detail::block<Platform>(source, detail::Until<Platform>(until...)))
+      return std::nullopt;
     return source.permit();
   }
 

@@ -36,7 +36,57 @@ class BarrierCore {
   // It has the address of the Barrier, by which the Bucket and the holds know both.
   [[nodiscard]] Atomic& word() noexcept { return word_; }
   [[nodiscard]] Word load() const noexcept { return Word::from(word_.load(std::memory_order_acquire)); }
+  [[nodiscard]] bool may_have_holds() const noexcept { return incarnation_.is_assigned(); }
   [[nodiscard]] Incarnation<Platform>& incarnation() noexcept { return incarnation_; }
+
+  // Returns the word as it was.
+  Word arrive(std::ptrdiff_t count) {
+    return update([count](Word word) {
+      require_room(word, count);
+      word = Word::from(word.bits() + static_cast<std::uint64_t>(count) * Word{.arrived = 1}.bits());
+      return word.arrived == word.parties ? word.next_phase() : word;
+    });
+  }
+
+  void arrive_and_drop() {
+    update([](Word word) {
+      require_room(word, 1);
+      return --word.parties == word.arrived ? word.next_phase() : word;
+    });
+  }
+
+  void add_party() {
+    update([](Word word) {
+      if (word.parties++ == kMostParties) refuse(EAGAIN, "this Barrier has 1,048,575 parties already");
+      return word;
+    });
+  }
+
+  void remove_party() noexcept {
+    update([](Word word) {
+      if (word.parties == 0) die("a Party left a Barrier that has none: did it call arrive_and_drop?");
+      return --word.parties == word.arrived && word.arrived != 0 ? word.next_phase() : word;
+    });
+  }
+
+  // With a phase, only if that has not ended.
+  void close(std::optional<std::uint32_t> phase = {}) noexcept {
+    update([phase](Word word) {
+      return phase && word.phase != *phase
+                 ? word
+                 : Word{.parties = word.parties, .broken = true, .phase = word.phase};
+    });
+  }
+
+  void close_if_named_by(Stake stake) noexcept {
+    if (incarnation_.is_named_by(stake)) close();
+  }
+
+ private:
+  static void require_room(Word word, std::ptrdiff_t count) {
+    if (count < 1 || count > word.parties - word.arrived)
+      misuse("an arrival at a Barrier must count from 1 to the parties that have yet to arrive");
+  }
 
   // Changes the word to change(word), unless it is broken. Returns the word as it was.
   [[gnu::always_inline]] Word update(auto change) {
@@ -53,20 +103,6 @@ class BarrierCore {
     }
   }
 
-  // With a phase, only if that has not ended.
-  Word close(std::optional<std::uint32_t> phase = {}) noexcept {
-    return update([phase](Word word) {
-      return phase && word.phase != *phase
-                 ? word
-                 : Word{.parties = word.parties, .broken = true, .phase = word.phase};
-    });
-  }
-
-  void close_if_named_by(Stake stake) noexcept {
-    if (incarnation_.is_named_by(stake)) close();
-  }
-
- private:
   Atomic word_;
   Incarnation<Platform> incarnation_;
 };

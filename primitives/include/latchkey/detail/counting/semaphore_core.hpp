@@ -56,16 +56,13 @@ class SemaphoreCore {
 
   // It does not touch the Semaphore after its one change.
   [[gnu::always_inline]] void release(std::uint32_t count, bool flips = false) noexcept {
-    const void* name = this;
-    bool only_observed = false;
-    release_fairly<Platform, Word>(word_, [&](Word word) {
-      if (count > kMostPermits - word.free) die("Semaphore::release would take the count above max()");
-      only_observed = word.observed && !word.must_wake;
-      const std::uint64_t bits = (bits_in(word) + count) ^ bits_in(Word{.parity = flips});
-      return std::optional(Word::from(bits & ~bits_in(Word{.observed = true})));
-    });
-    if (only_observed) [[unlikely]]
-      Bucket<Platform>::wake(name);
+    const std::uint64_t flip = bits_in(Word{.parity = flips});
+    std::uint64_t seen = word_.load(std::memory_order_relaxed);
+    const bool is_plain =
+        (seen & bits_in(Word{.observed = true, .must_wake = true})) == 0 && fits(seen, count);
+    if (!is_plain || !word_.compare_exchange_strong(seen, (seen + count) ^ flip, std::memory_order_release,
+                                                    std::memory_order_relaxed))
+      release_and_wake(count, flip);
   }
 
   // Moves permits to a hold, if take() can have them. That must flip the parity as it takes them.
@@ -98,15 +95,23 @@ class SemaphoreCore {
     });
   }
 
-  // Follows the leaving of a hold to nobody. It goes through the lock even if nobody is queued, so that a
-  // waiter who comes later sees the hold. The Semaphore may be gone.
-  static void wake_to_adopt(const Table<Platform>& region, const void* name) noexcept {
-    Bucket<Platform>::try_locked(region, name,
-                                 [&](auto /*has_waiter*/) { Bucket<Platform>::wake(region, name); });
-  }
-
  private:
   using Kind = Stake::Kind;
+
+  static bool fits(std::uint64_t word, std::uint32_t count) noexcept {
+    return (word & kMostPermits) + count <= kMostPermits;
+  }
+
+  [[gnu::noinline]] void release_and_wake(std::uint32_t count, std::uint64_t flip) noexcept {
+    const void* name = this;
+    bool only_observed = false;
+    release_fairly<Platform, Word>(word_, [&](Word word) {
+      if (!fits(bits_in(word), count)) die("Semaphore::release would take the count above max()");
+      only_observed = word.observed && !word.must_wake;
+      return std::optional(Word::from(((bits_in(word) + count) ^ flip) & ~bits_in(Word{.observed = true})));
+    });
+    if (only_observed) Bucket<Platform>::wake(name);
+  }
 
   void begin_move(const Table<Platform>& region, HoldIndex index, Stake stake,
                   bool has_them_if_odd) noexcept {

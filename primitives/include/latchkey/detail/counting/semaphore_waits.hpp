@@ -1,33 +1,30 @@
 // The waits on a Semaphore: one that takes permits, and one that only looks.
 #pragma once
 
+#include <latchkey/detail/counting/dead_search.hpp>
 #include <latchkey/detail/counting/hold_owner.hpp>
 #include <latchkey/detail/counting/word_watch.hpp>
 
 namespace latchkey::detail {
 
-// Returns the permits that the dead hold, and whether there may have been any.
+// A hand-off leaves one permit idle and not all, so it is worth making more often than a lock's.
 template <class Platform>
-bool recover_permits(const SemaphoreCore<Platform>& core) noexcept {
-  if (!core.may_have_holds()) return false;
-  const Table<Platform>* region = Runtime<Platform>::region_of(&core);
-  return region != nullptr && Holds<Platform>(*region, &core).settle_dead();
-}
+using SemaphoreLine = FairWait<Platform, SemaphoreWord, /*kRestFactor=*/3>;
 
 // Takes permits, in its turn.
 template <class Platform>
-class PermitWait : public FairWait<Platform, SemaphoreWord> {
+class PermitWait : public SemaphoreLine<Platform> {
  public:
   // With a `region`, it records them in a hold there.
   PermitWait(SemaphoreCore<Platform>& core, std::uint32_t count,
              const Table<Platform>* region = nullptr) noexcept
-      : FairWait<Platform, Word>(core.word(), WaitMode::exclusive),
+      : SemaphoreLine<Platform>(core.word(), WaitMode::exclusive),
         core_(&core),
         region_(region),
         count_(count) {}
 
   [[nodiscard]] bool try_complete() override {
-    return count_ == 0 || attempt() || (recover_permits(*core_) && attempt());
+    return count_ == 0 || attempt() || (dead_.settle_if_due(*core_) && attempt());
   }
   [[nodiscard]] WaitSubject subject() const noexcept override { return {WaitKind::semaphore, core_, count_}; }
 
@@ -46,7 +43,7 @@ class PermitWait : public FairWait<Platform, SemaphoreWord> {
     const Holds<Platform> holds(*region_, core_);
     const HoldIndex index = holds.take();
     if (!core_->try_lend(*region_, index, count_, [this] { return take(/*flips=*/true); }))
-      return holds.end(index), false;
+      return holds.end_with_stake(index), false;
     hold_ = {*region_, index};
     return true;
   }
@@ -62,6 +59,7 @@ class PermitWait : public FairWait<Platform, SemaphoreWord> {
   void enqueue(Waiter<Platform>& waiter) override {
     this->join_line(waiter, [](Word word) { return word; });
     if (!core_->may_have_holds()) waiter.watch_for_death(false);
+    dead_.make_due();
   }
 
   // Unlike a lock, a Semaphore can be released while the waiter that took from it is still first in line.
@@ -77,6 +75,7 @@ class PermitWait : public FairWait<Platform, SemaphoreWord> {
   const Table<Platform>* region_;
   std::uint32_t count_;
   HoldOwner<Platform> hold_;
+  DeadSearch<Platform> dead_;
 };
 
 // Ready while a thread that is not in line could take so many permits.
@@ -87,7 +86,7 @@ class PermitsAvailable final : public WordWatch<Platform> {
       : WordWatch<Platform>(core.word(), observed()), core_(&core), count_(count) {}
 
   [[nodiscard]] bool try_complete() override {
-    return count_ == 0 || look() || (recover_permits(*core_) && look());
+    return count_ == 0 || look() || (dead_.settle_if_due(*core_) && look());
   }
   [[nodiscard]] WaitSubject subject() const noexcept override { return {WaitKind::semaphore, core_, count_}; }
 
@@ -113,11 +112,13 @@ class PermitsAvailable final : public WordWatch<Platform> {
     WordWatch<Platform>::enqueue(waiter);
     waiter.watch_for_death(core_->may_have_holds());
     in_region_queue_ = waiter.table().shared();
+    dead_.make_due();
   }
 
   SemaphoreCore<Platform>* core_;
   std::uint32_t count_;
   bool in_region_queue_ = false;
+  DeadSearch<Platform> dead_;
 };
 
 }  // namespace latchkey::detail

@@ -55,6 +55,14 @@ struct alignas(64) Hold {
   BasicConditionVariable<Platform> ended;
 };
 
+// Has the object's waiters look at its holds. It goes through the Bucket's lock even if nobody is queued, so
+// that a waiter who comes later sees what the caller has written. The object may be gone.
+template <class Platform>
+void wake_to_search(const Table<Platform>& region, const void* object) noexcept {
+  Bucket<Platform>::try_locked(region, object,
+                               [&](auto /*has_waiter*/) { Bucket<Platform>::wake(region, object); });
+}
+
 // Tells an object from whatever is put at its address later, which a dead member's Stake must leave alone.
 template <class Platform>
 class Incarnation {
@@ -74,7 +82,7 @@ class Incarnation {
       const std::uint32_t fresh = count * kScramble % (1U << kIncarnationBits);
       if (!number_.compare_exchange_strong(known, fresh, std::memory_order_relaxed)) break;
       known = fresh;
-      Bucket<Platform>::wake(region, object);
+      wake_to_search(region, object);
     }
     return known;
   }

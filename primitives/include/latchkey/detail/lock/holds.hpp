@@ -53,15 +53,16 @@ class Holds {
       auto* semaphore = object_as<SemaphoreCore<Platform>>();
       if (semaphore != nullptr && !semaphore->try_take_back(table_, index)) {
         hold.claim.store(claim_for(0), std::memory_order_release);
-        return SemaphoreCore<Platform>::wake_to_adopt(table_, semaphore);
+        return wake_to_search(table_, semaphore);
       }
     }
     end_with_stake(index);
   }
 
+  // Nobody waits for such a hold itself.
   void end_with_stake(HoldIndex index) const noexcept {
     (*this)[index].set_stake(Stake{});
-    end(index);
+    (*this)[index].claim.store(0, std::memory_order_release);
   }
 
   // Settles the holds on the object that no living member has. Returns whether there were any.
