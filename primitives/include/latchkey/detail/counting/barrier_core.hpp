@@ -91,12 +91,12 @@ class BarrierCore {
   // Changes the word to change(word), unless it is broken. Returns the word as it was.
   [[gnu::always_inline]] Word update(auto change) {
     const void* name = this;
-    for (std::uint64_t seen = word_.load(std::memory_order_acquire);;) {
+    for (std::uint64_t seen = word_.load(std::memory_order_relaxed);;) {
       const Word was = Word::from(seen);
       if (was.broken) return was;
       const Word next = change(was);
       if (word_.compare_exchange_strong(seen, next.bits(), std::memory_order_acq_rel,
-                                        std::memory_order_acquire)) {
+                                        std::memory_order_relaxed)) {
         if (was.must_wake && !next.must_wake) Bucket<Platform>::wake(name);
         return was;
       }

@@ -7,7 +7,7 @@
 
 namespace latchkey::detail {
 
-// A hand-off leaves one permit idle and not all, so it is worth making more often than a lock's.
+// Other holders go on working during a hand-off, so it is worth making more often than a lock's.
 template <class Platform>
 using SemaphoreLine = FairWait<Platform, SemaphoreWord, /*kRestFactor=*/3>;
 
@@ -38,14 +38,18 @@ class PermitWait : public SemaphoreLine<Platform> {
 
   bool attempt() {
     if (region_ == nullptr) return take(/*flips=*/false);
+    // Even a look that can take nothing mends the line after a death.
     if (core_->peek().free < count_)
       return this->try_take([](Word) { return std::optional<Word>(); }).has_value();
     const Holds<Platform> holds(*region_, core_);
     const HoldIndex index = holds.take();
-    if (!core_->try_lend(*region_, index, count_, [this] { return take(/*flips=*/true); }))
-      return holds.end_with_stake(index), false;
-    hold_ = {*region_, index};
-    return true;
+    const bool taken = core_->try_lend(*region_, index, count_, [this] { return take(/*flips=*/true); });
+    if (taken) {
+      hold_ = {*region_, index};
+    } else {
+      holds.end_with_stake(index);
+    }
+    return taken;
   }
 
   bool take(bool flips) {
@@ -66,8 +70,10 @@ class PermitWait : public SemaphoreLine<Platform> {
   // That wake was spent on this waiter, so once it has left it looks at what is free.
   void cancel(const Waiter<Platform>& waiter, bool /*used_wake*/) noexcept override {
     this->leave_line(waiter, /*takes_all=*/true);
-    const Word left =
-        Word::from(this->atomic().fetch_or(bits_in(Word{.must_wake = true}), std::memory_order_acq_rel));
+    const std::uint64_t flag = bits_in(Word{.must_wake = true});
+    // Survives mutation: it shows a later release that this waiter has left, and the model never lets a
+    // read-modify-write overtake another.
+    const Word left = Word::from(this->atomic().fetch_or(flag, std::memory_order_release));
     if (left.free != 0) Bucket<Platform>::wake(waiter.table(), core_);
   }
 
@@ -96,10 +102,10 @@ class PermitsAvailable final : public WordWatch<Platform> {
   static std::uint64_t observed() noexcept { return bits_in(Word{.observed = true}); }
 
   bool look() {
-    Word word = Word::from(this->word().load(std::memory_order_acquire));
     // A member may have cleared the flag and died, and left this source in the queue.
-    if (in_region_queue_ && !word.observed && word.free < count_)
-      word = Word::from(this->word().fetch_or(observed(), std::memory_order_acq_rel));
+    if (in_region_queue_ && !core_->peek().observed)
+      this->word().fetch_or(observed(), std::memory_order_relaxed);
+    const Word word = Word::from(this->word().load(std::memory_order_acquire));
     if (word.free < count_ || !word.reserved) return word.free >= count_;
     // Whoever leaves the line while permits are free wakes the observers.
     bool line_is_empty = false;

@@ -42,8 +42,9 @@ struct alignas(64) Hold {
   [[nodiscard]] Stake stake() const noexcept {
     return std::bit_cast<Stake>(stake_bits.load(std::memory_order_relaxed));
   }
-  // The order keeps it behind what the member did before, in case the member is killed.
   void set_stake(Stake next) noexcept {
+    // Survives mutation: a member that is killed must have made its earlier writes, and the model's always
+    // has.
     stake_bits.store(std::bit_cast<std::uint64_t>(next), std::memory_order_release);
   }
 

@@ -62,6 +62,8 @@ class Holds {
   // Nobody waits for such a hold itself.
   void end_with_stake(HoldIndex index) const noexcept {
     (*this)[index].set_stake(Stake{});
+    // Survives mutation: it keeps that store before the next owner's, and the model never reorders two
+    // stores.
     (*this)[index].claim.store(0, std::memory_order_release);
   }
 
