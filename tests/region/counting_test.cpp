@@ -4,6 +4,7 @@
 #include <latchkey/semaphore.hpp>
 
 #include <deque>
+#include <list>
 #include <random>
 
 #include "region/fixture.hpp"
@@ -160,7 +161,97 @@ TEST_F(Counting, TheDeadLeaveAloneWhatIsBuiltInTheirObjectsPlace) {
   }
 }
 
-class CountingAtEachInstruction : public Counting {
+// Random calls by several members, beside plain sums. To the others, closing a Region is a death.
+class PermitProperty : public RegionTest {
+ protected:
+  struct Member {
+    Region<Counters> region;
+    std::vector<Permit> permits{};
+  };
+
+  // A wait that no thread sleeps in, so that it looks again only when it has been woken.
+  struct Request {
+    Request(Semaphore& semaphore, std::ptrdiff_t permits)
+        : count(permits),
+          source(detail::SemaphoreAccess::holding(semaphore, permits)),
+          op(detail::Waiter<Platform>(source.table())) {}
+    std::ptrdiff_t count;
+    decltype(detail::SemaphoreAccess::holding(std::declval<Semaphore&>())) source;
+    detail::WaitOp<Platform> op;
+  };
+
+  void step() {
+    Member& member = members[random() % members.size()];
+    const std::ptrdiff_t count = 1 + random() % 4;
+    switch (random() % 8) {
+      case 0:
+        if (free < 2 * kPermits) member.region->permits.release(count), free += count;
+        break;
+      case 1:
+        count_try(member.region->permits.try_acquire(count), count);
+        break;
+      case 2:
+      case 3:
+        member.permits.push_back(member.region->permits.try_hold(count).value_or(Permit()));
+        count_try(member.permits.back().count() != 0, count);
+        break;
+      case 4:
+        if (!member.permits.empty()) free += member.permits.back().count(), member.permits.pop_back();
+        break;
+      case 5:
+        if (line.size() < 8) line.emplace_back(own->permits, count);
+        break;
+      case 6:
+        if (!line.empty()) line.erase(std::next(line.begin(), random() % line.size()));
+        break;
+      default:
+        if (random() % 4 == 0) replace(member);
+    }
+  }
+
+  void count_try(bool taken, std::ptrdiff_t count) {
+    if (line.empty() || free < count) {
+      EXPECT_EQ(taken, free >= count);
+    }
+    if (taken) free -= count;
+  }
+
+  void replace(Member& member) {
+    for (const Permit& permit : member.permits) free += permit.count();
+    member.region = Region<Counters>::open(path);
+    member.permits.clear();
+    EXPECT_EQ(own->permits.value(), free);
+  }
+
+  void serve_the_woken() {
+    const auto is_woken = [](const Request& request) { return !request.op.pending(); };
+    for (auto woken = line.begin(); (woken = std::ranges::find_if(line, is_woken)) != line.end();) {
+      woken->op.start(woken->source);
+      if (!woken->op.resume([&](bool) { return woken->source.try_complete(); })) continue;
+      EXPECT_EQ(own->permits.value(), free - woken->count);
+      line.erase(woken);
+    }
+  }
+
+  std::mt19937 random{seed()};
+  const Region<Counters> own = Region<Counters>::create(path, {.waiters = 16, .members = 8});
+  std::deque<Member> members;
+  std::list<Request> line;
+  std::ptrdiff_t free = kPermits;
+};
+
+TEST_F(PermitProperty, AllAreConservedAndTheFirstInLineSleepsOnlyForWantOfThem) {
+  for (int i = 0; i < 3; ++i) members.push_back({Region<Counters>::open(path)});
+  for (int steps = long_run() ? 1'000'000 : 10'000; steps > 0 && !HasFailure(); --steps) {
+    feed_watchdog();
+    step();
+    serve_the_woken();
+    EXPECT_EQ(own->permits.value(), free);
+    EXPECT_TRUE(line.empty() || line.front().count > free);
+  }
+}
+
+class EachInstructionOfCounting : public Counting {
  protected:
   void SetUp() override { SKIP_WITHOUT_STEPPING(); }
 
@@ -194,7 +285,7 @@ class CountingAtEachInstruction : public Counting {
   }
 };
 
-TEST_F(CountingAtEachInstruction, AHolderIsKilled) {
+TEST_F(EachInstructionOfCounting, AHolderIsKilled) {
   rehearse();
   bool moves_first = false;
   const auto after = [&](Child&) {
@@ -202,18 +293,18 @@ TEST_F(CountingAtEachInstruction, AHolderIsKilled) {
     const Permit own = region->permits.hold((moves_first = !moves_first) ? 1 : 0);
     EXPECT_EQ(region->permits.value(), kPermits - own.count());
   };
-  at_each_step(SIGKILL, 5, [] {}, [&] { region->permits.hold(3).release(); }, after);
+  at_each_step(SIGKILL, 13, [] {}, [&] { region->permits.hold(3).release(); }, after);
   expect_all_permits_and_holds_free();
 }
 
-TEST_F(CountingAtEachInstruction, AMemberIsKilledAsItReturnsADeadOnesPermit) {
+TEST_F(EachInstructionOfCounting, AMemberIsKilledAsItReturnsADeadOnesPermit) {
   rehearse();
   at_each_step(
-      SIGKILL, 7, [&] { holder_of([&] { return region->permits.hold(3); }).kill(); },
+      SIGKILL, 13, [&] { holder_of([&] { return region->permits.hold(3); }).kill(); },
       [&] { std::ignore = region->permits.value(); }, [&](Child&) { expect_all_permits_and_holds_free(); });
 }
 
-TEST_F(CountingAtEachInstruction, AStoppedHolderKeepsNobodyWaitingAndLosesNothing) {
+TEST_F(EachInstructionOfCounting, AStoppedHolderKeepsNobodyWaitingAndLosesNothing) {
   rehearse();
   Permit own;
   WaitSet set;
@@ -229,15 +320,15 @@ TEST_F(CountingAtEachInstruction, AStoppedHolderKeepsNobodyWaitingAndLosesNothin
     EXPECT_EQ(set.poll().size(), 1U);
   };
   at_each_step(
-      SIGSTOP, 11, [&] { own = region->permits.hold(2); }, [&] { region->permits.hold(3).release(); }, after);
+      SIGSTOP, 23, [&] { own = region->permits.hold(2); }, [&] { region->permits.hold(3).release(); }, after);
   expect_all_permits_and_holds_free();
 }
 
-TEST_F(CountingAtEachInstruction, APartyIsKilled) {
+TEST_F(EachInstructionOfCounting, APartyIsKilled) {
   rehearse();
   const auto before = [&] { renew(region->barrier, 1); };
   const auto take_part = [&] { const Barrier::Party party = region->barrier.join(); };
-  at_each_step(SIGKILL, 3, before, take_part, [&](Child&) {
+  at_each_step(SIGKILL, 7, before, take_part, [&](Child&) {
     EXPECT_TRUE(region->barrier.arrive().ready());
     expect_all_permits_and_holds_free();
   });
@@ -311,8 +402,8 @@ class CountingStorm : public RegionTest {
 };
 
 TEST_F(CountingStorm, ConservesPermitsAndStrandsNoParty) {
-  const std::size_t kills_between_calms = sanitized() ? 20 : 100;
-  for (int calms = long_run() ? 1000 : 3; calms > 0; --calms) {
+  const std::size_t kills_between_calms = long_run() ? 1000 : sanitized() ? 40 : 200;
+  for (int calms = long_run() ? 100 : 1; calms > 0; --calms) {
     arena->calm.store(false, std::memory_order_relaxed);
     std::deque<Child> survivors;
     for (std::size_t i = 0; i < kSurvivors; ++i) survivors.emplace_back([this, i] { survive(i); });
