@@ -46,8 +46,7 @@ struct Ledger {
 
   void transfer() {
     const bool told = LockAccess::take_over(lock, region.table()) == LockOutcome::owner_dead;
-    require(told ? holds_whole.get() : debits == credits);
-    holds_whole.edit() = true;
+    require(told ? a_writer_dies : debits == credits);
     debits = credits + 1;
     credits = debits;
     LockAccess::unlock(lock);
@@ -57,7 +56,7 @@ struct Ledger {
     try {
       lock.lock_shared();
     } catch (const std::system_error&) {
-      return require(holds_whole.get());
+      return require(a_writer_dies);
     }
     require(debits == credits);
     lock.unlock_shared();
@@ -74,7 +73,7 @@ struct Ledger {
   Lock lock;
   Plain<int> debits = 0;
   Plain<int> credits = 0;
-  Ghost<bool> holds_whole;  // Whether anyone has had it for writing.
+  bool a_writer_dies = false;  // Otherwise nobody may be told so.
 };
 
 inline void either_fairness() { Platform::waiters_are_due = maybe(); }

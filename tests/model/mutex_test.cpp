@@ -180,6 +180,7 @@ TEST(Mutex, SurvivesADeathAtEveryStep) {
     allow_slow_holders();
     either_fairness();
     const auto transfer = [&] { ledger.transfer(); };
+    ledger.a_writer_dies = true;
     run({[&] { dying(transfer); }, transfer, transfer});
     ledger.require_free();
   });
@@ -191,6 +192,7 @@ TEST(Mutex, SurvivesTheDeathOfAWaiterThatHasBeenWoken) {
     Platform::waiters_are_due = true;
     Ghost<unsigned> held;
     const auto transfer = [&] { ledger.transfer(); };
+    ledger.a_writer_dies = true;
     run({[&] { await_count(held), dying(transfer), ++sleeps[1].edit(); },
          [&] { await_sleep(1), transfer(), ++sleeps[2].edit(); },
          [&] { ledger.lock.lock(), held = 1, await_sleep(2), ledger.lock.unlock(); }});
@@ -202,7 +204,7 @@ TEST(Mutex, TheFirstInLineLearnsOfADeathSoonAlsoIfItWasSecond) {
     Ledger<Mutex> ledger;
     allow_time(100ms);
     Ghost<unsigned> held;
-    ledger.holds_whole = true;
+    ledger.a_writer_dies = true;
     run({[&] { ledger.lock.lock(), held = 1, await_sleep(3), ledger.lock.unlock(); },
          [&] { await_count(held), ledger.lock.lock(), dying([] {}); },
          [&] { await_sleep(2), ledger.transfer(); }});

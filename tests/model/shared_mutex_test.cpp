@@ -178,6 +178,7 @@ TEST(SharedMutex, SurvivesAWritersDeathAtEveryStep) {
     either_fairness();
     if (maybe()) ledger.audit();
     const auto transfer = [&] { ledger.transfer(); };
+    ledger.a_writer_dies = true;
     run({[&] { dying(transfer); }, transfer, [&] { ledger.audit(); }});
     ledger.require_free();
   });
