@@ -187,7 +187,7 @@ TEST(Mutex, SurvivesADeathAtEveryStep) {
 }
 
 TEST(Mutex, SurvivesTheDeathOfAWaiterThatHasBeenWoken) {
-  check(within(1), [] {
+  check(at_random(3000), [] {
     Ledger<Mutex> ledger;
     Platform::waiters_are_due = true;
     Ghost<unsigned> held;
