@@ -39,7 +39,7 @@ TEST(Mutex, DropsAndRaisesItsFenceWhileAWaiterIsAwake) {
 }
 
 TEST(Mutex, AWokenWaiterThatFindsTheFenceDroppedWakesTheNext) {
-  check(within(1), [] {
+  check(at_random(3000), [] {
     Process process;
     Counter<Mutex> c;
     c.lock.lock();
@@ -92,6 +92,35 @@ TEST(Mutex, SleepersAreServedInOrder) {
     c.lock.lock();
     run({[&] { add_after(0); }, [&] { await_sleep(1), add_after(1); },
          [&] { await_sleep(2), c.lock.unlock(); }});
+  });
+}
+
+// The one in the middle finds the lock free before the wake that is meant for the first in line has reached
+// it.
+TEST(Mutex, AWaiterThatTakesItBeforeItIsWokenWakesTheNext) {
+  check(within(1), [] {
+    Process process({.slots = 4});
+    Counter<Mutex> c;
+    c.lock.lock();
+    const auto queue = [&](auto& source) {
+      detail::WaitOp<Platform> op(Waiter(process.table()));
+      op.start(source);
+      return op;
+    };
+    auto first = LockAccess::locking(c.lock);
+    auto middle = LockAccess::locking(c.lock);
+    auto last = LockAccess::locking(c.lock);
+    auto first_op = queue(first);
+    auto middle_op = queue(middle);
+    auto last_op = queue(last);
+    c.lock.unlock();
+    require(first_op.resume([&](bool) { return first.try_complete(); }));
+    bool taken = false;
+    run({[&] { c.lock.unlock(); }, [&] { taken = middle.try_complete(); }});
+    if (!taken) require(middle.try_complete());
+    middle_op.cancel(/*used_wake=*/true);
+    c.lock.unlock();
+    require(!last_op.pending());
   });
 }
 
@@ -187,7 +216,7 @@ TEST(Mutex, SurvivesADeathAtEveryStep) {
 }
 
 TEST(Mutex, SurvivesTheDeathOfAWaiterThatHasBeenWoken) {
-  check(at_random(3000), [] {
+  check(only_at_random(3000), [] {
     Ledger<Mutex> ledger;
     Platform::waiters_are_due = true;
     Ghost<unsigned> held;

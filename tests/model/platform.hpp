@@ -114,6 +114,8 @@ struct Platform {
 
   static bool has_normal_priority() noexcept { return (unusual_priorities >> this_thread() & 1) == 0; }
   static bool has_exited(std::uint64_t /*thread*/) noexcept { return false; }
+  template <void (*kForget)() noexcept>
+  static void after_each_fork() noexcept {}
   static void cancellation_point() noexcept {}
 
   static void futex_wait(Atomic<std::uint32_t>& word, std::uint32_t expected, Deadline deadline,

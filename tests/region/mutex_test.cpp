@@ -223,6 +223,17 @@ TEST_F(SharedReads, AreLimitedByTheOptionAndTheDeadGiveTheirsBack) {
       refuses(EINVAL, "holds", [&] { std::ignore = Region<int>::create(home / "other", {.holds = 0}); }));
 }
 
+TEST_F(SharedReads, TheChildOfAForkLeavesItsParentsWriterAlone) {
+  Child reader = idle_child([&] { lock.lock_shared(); });
+  std::optional writer(detail::LockAccess::locking(lock));
+  ASSERT_TRUE(writer->try_complete() && writer->next_stage());
+  EXPECT_TRUE(in_child([&] {
+    writer.reset();
+    detail::LockAccess::unlock(lock);
+    EXPECT_FALSE(lock.try_lock_shared());
+  }));
+}
+
 TEST_F(SharedReads, UpgradeAndDowngrade) {
   lock.lock_shared();
   Child other = idle_child([&] { lock.lock_shared(); });

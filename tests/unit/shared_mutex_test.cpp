@@ -187,6 +187,14 @@ TEST_P(Readers, KeepTheirRecordInTheChildOfAFork) {
   lock.unlock_shared();
 }
 
+TEST_P(Readers, ThatStayInTheParentOfAForkDoNotHoldUpTheChild) {
+  for (int i = 0; i < 1100; ++i) lock.lock_shared(), lock.unlock_shared();  // A count is part of the lock.
+  Latch leave;
+  const Sleeper reader([&] { lock.lock_shared(), leave.wait(), lock.unlock_shared(); });
+  EXPECT_TRUE(in_child([&] { EXPECT_TRUE(lock.try_lock()); }));
+  leave.set();
+}
+
 TEST_P(Readers, AbortIfTheyUnlockWhatTheyDoNotHold) {
   EXPECT_DEATH(lock.unlock_shared(), "does not hold");
   EXPECT_DEATH(std::ignore = lock.try_upgrade(), "does not hold");

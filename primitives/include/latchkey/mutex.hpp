@@ -118,6 +118,8 @@ class LATCHKEY_ANALYSIS(capability("mutex")) BasicMutex {
     });
   }
 
+  [[nodiscard]] bool is_inherited() const noexcept { return detail::is_inherited<Platform>(word_); }
+
   detail::LockAtomic<Platform> word_{0};
 };
 

@@ -305,6 +305,8 @@ class LATCHKEY_ANALYSIS(capability("mutex")) BasicSharedMutex {
     detail::die("this thread does not hold this SharedMutex for reading");
   }
 
+  [[nodiscard]] bool is_inherited() const noexcept { return detail::is_inherited<Platform>(word_); }
+
   detail::LockAtomic<Platform> word_{0};
 };
 

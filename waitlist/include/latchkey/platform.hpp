@@ -123,6 +123,16 @@ struct Platform {
     return ::syscall(SYS_tgkill, ::getpid(), thread, 0) != 0 && errno == ESRCH;
   }
 
+  // Has the child of every later fork call kForget(), for as long as this module is loaded.
+  template <void (*kForget)() noexcept>
+  [[gnu::visibility("hidden")]] static void after_each_fork() {
+    static constinit std::atomic<bool> registered{false};
+    if (registered.load(std::memory_order_relaxed)) return;
+    if (const int error = ::pthread_atfork(nullptr, nullptr, kForget))
+      detail::refuse(error, "pthread_atfork");
+    registered.store(true, std::memory_order_relaxed);
+  }
+
   static void cancellation_point() { ::pthread_testcancel(); }
 
   // Sleeps while `word` holds `expected`. May return early. If `cancellable`, pthread_cancel unwinds from

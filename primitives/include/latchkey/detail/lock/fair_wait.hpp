@@ -51,11 +51,15 @@ struct Due {
 
 // What a release makes of a word whose first in line is to be woken.
 template <class Platform, FairWord Word>
-[[gnu::noinline]] std::uint64_t waking(std::uint64_t bits) noexcept {
+[[gnu::noinline]] std::uint64_t waking(const void* object, std::uint64_t bits) noexcept {
+  // Partner: the compare-and-swap in join_line(). The waiter that has set the flag is then seen in its bucket.
+  Platform::fence(std::memory_order_acquire);
   const Nanos now = Platform::now(CLOCK_MONOTONIC);
   auto word = std::bit_cast<Word>(bits);
   word.must_wake = false;
-  word.reserved = word.reserved || Due::until(word.due, now) == 0;
+  word.reserved =
+      word.reserved || (Due::until(word.due, now) == 0 &&
+                        Bucket<Platform>::has_waiter(Runtime<Platform>::table_of(object), object));
   if (word.reserved) Due::set(word, now, 0);
   return bits_in(word);
 }
@@ -66,7 +70,7 @@ template <class Platform, FairWord Word>
 [[gnu::always_inline]] inline bool try_release(typename Platform::template Atomic<std::uint64_t>& atomic,
                                                std::uint64_t& seen, Word word) noexcept {
   const bool wakes = (bits_in(word) & bits_in(Word{.must_wake = true})) != 0;
-  const std::uint64_t next = wakes ? waking<Platform, Word>(bits_in(word)) : bits_in(word);
+  const std::uint64_t next = wakes ? waking<Platform, Word>(&atomic, bits_in(word)) : bits_in(word);
   if (!atomic.compare_exchange_strong(seen, next, std::memory_order_acq_rel, std::memory_order_relaxed))
     return false;
   if (wakes) Bucket<Platform>::wake(&atomic);
@@ -106,6 +110,8 @@ class FairWait : public Awaited<Platform> {
         return std::nullopt;
       }
       if (in_line() && is_first()) count_turn(*next);
+      // Even one that is not first may be woken before it has left the line, and that wake is then spent.
+      next->must_wake = next->must_wake || in_line();
       next->reserved = false;
       // A SharedMutex's writer needs this order. Partner: a reader's announcement.
       if (atomic_->compare_exchange_strong(seen, bits_in(*next), std::memory_order_seq_cst,
@@ -127,8 +133,7 @@ class FairWait : public Awaited<Platform> {
     for (std::uint64_t seen = atomic_->load(std::memory_order_relaxed);;) {
       Word word = mark(std::bit_cast<Word>(seen));
       word.must_wake = true;
-      if (arrives && first && !word.reserved)
-        Due::set(word, now, std::max(Due::until(word.due, now), Platform::overtaking_time()));
+      if (arrives && first && !word.reserved) Due::set(word, now, Platform::overtaking_time());
       if (atomic_->compare_exchange_strong(seen, bits_in(word), std::memory_order_release,
                                            std::memory_order_relaxed)) {
         return std::bit_cast<Word>(seen);
@@ -160,7 +165,6 @@ class FairWait : public Awaited<Platform> {
     const Nanos now = Platform::now(CLOCK_MONOTONIC);
     const Nanos rest = word.reserved ? kRestFactor * Due::since(word.due, now) : Due::until(word.due, now);
     Due::set(word, now, std::max(rest, since_ + Platform::overtaking_time() - now));
-    word.must_wake = true;
   }
 
   Atomic* atomic_;

@@ -20,7 +20,7 @@ struct LockAccess {
     return lock.take(&region, /*take_over=*/true, until...);
   }
 
-  static void unlock(auto& lock, bool keep_mark = false) noexcept { lock.release(keep_mark); }
+  static void unlock(auto& lock, bool keep_mark) noexcept { lock.release(keep_mark); }
 
   // For a SpinLock: the member that holds it, or zero.
   static MemberId holder(const auto& lock) noexcept { return lock.holder(); }
@@ -30,6 +30,11 @@ struct LockAccess {
   template <class Lock>
   static auto locking(Lock& lock, bool take_over = false) noexcept {
     return typename Lock::Locking(lock.word_, take_over);
+  }
+
+  // Ends the hold that locking() has made. In the child of a fork it leaves the parent's alone.
+  static void unlock(auto& lock) noexcept {
+    if (!lock.is_inherited()) lock.release();
   }
 
   // For a SharedMutex: an Awaited that takes it for reading. Pass its ticket() to unlock_shared().

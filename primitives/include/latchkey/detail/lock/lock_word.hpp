@@ -80,6 +80,13 @@ MemberId member_in(const Table<Platform>* region) {
   return region->self;
 }
 
+// In the child of a fork, a hold in a Region is still the parent's.
+template <class Platform>
+bool is_inherited(const LockAtomic<Platform>& atomic) noexcept {
+  const Table<Platform>* region = Runtime<Platform>::region_of(&atomic);
+  return region != nullptr && LockWord::from(atomic.load(std::memory_order_relaxed)).value != region->self;
+}
+
 // Unlocks, and makes the word change(word, whether it lies in a Region) in the same step.
 template <class Platform>
 [[gnu::noinline]] void release_lock(LockAtomic<Platform>& atomic, auto change) noexcept {

@@ -61,6 +61,7 @@ class alignas(128) ReaderRecord {
   }
 
   [[gnu::noinline]] static ReaderRecord& find_or_claim() {
+    Platform::template after_each_fork<forget_other_threads>();
     if (find() == nullptr) Runtime::reader_key().set(&claim());
     return *find();
   }
@@ -101,7 +102,17 @@ class alignas(128) ReaderRecord {
     }
   }
 
-  // A record from before a fork may be that of the thread that forked, under its old id.
+  // They are not in the child of a fork. One of them may have named a lock that it was about to find held.
+  static void forget_other_threads() noexcept {
+    for (std::uint32_t index = 0; index < extent(); ++index) {
+      ReaderRecord& record = at(index);
+      if (&record == find()) continue;
+      for (auto& entry : record.entries_) entry.store(0, std::memory_order_relaxed);
+      record.owner_.store(0, std::memory_order_relaxed);
+    }
+  }
+
+  // A record from before a fork is that of the thread that forked, under its old id.
   bool try_claim(const Table<Platform>& table) noexcept {
     std::uint64_t seen = owner_.load(std::memory_order_relaxed);
     auto owner = std::bit_cast<Owner>(seen);

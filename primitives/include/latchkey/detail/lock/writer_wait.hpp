@@ -27,7 +27,7 @@ class WriterWait final : public LockWait<Platform> {
   WriterWait& operator=(WriterWait&&) = delete;
 
   ~WriterWait() override {
-    if (stage_ == Stage::counted || stage_ == Stage::recorded)
+    if ((stage_ == Stage::counted || stage_ == Stage::recorded) && !is_inherited<Platform>(this->atomic()))
       release_lock<Platform>(this->atomic(),
                              [](LockWord word, bool) { return word.without({.streak = kLongestStreak}); });
   }
