@@ -44,6 +44,14 @@ TEST(SharedMutex, AWriterIsOrderedAfterAReaderThatHasGoneOnToAnotherLock) {
   });
 }
 
+TEST(SharedMutex, AnUnfencedReaderIsOrderedAfterTheLastWriter) {
+  check(within(1), [] {
+    Process process(kWithRecords);
+    Pages p;
+    run({[&] { p.add(), p.read(), p.read(); }, [&] { have_record(), p.read(); }});
+  });
+}
+
 TEST(SharedMutex, TwoReadersAndAWriter) {
   check(kLongRace, [] {
     Process process(kWithRecords);

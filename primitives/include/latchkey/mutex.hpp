@@ -100,7 +100,7 @@ class LATCHKEY_ANALYSIS(capability("mutex")) BasicMutex {
     if (!seen.unfenced_unlock || !seen.held) return release_fenced(seen, keep_mark);
     word_.store(bits_in(seen.without({.held = true})), std::memory_order_release);
     Platform::light_fence();  // Partner: the heavy fence in Locking::enqueue().
-    if (raises.load(std::memory_order_acquire) != raises_before) [[unlikely]]
+    if (raises.load(std::memory_order_relaxed) != raises_before) [[unlikely]]
       detail::Bucket<Platform>::wake(&word_);
   }
 

@@ -18,16 +18,18 @@ class alignas(128) ReaderRecord {
   // For its owner. A lock has one place in each record. If another lock has that, the reader is counted
   // instead.
 
-  // The record's last owner may have emptied the place, and writers must be ordered after that too.
   [[nodiscard, gnu::always_inline]] bool has_room_for(const void* lock) noexcept {
+    // The record's last owner may have emptied the place, and writers must be ordered after that too.
+    // Survives mutation: no thread of the model exits.
     return entry_for(lock).load(std::memory_order_acquire) == 0;
   }
 
   // Partner: the compare-and-swap by which a writer takes the lock.
   void name(const void* lock) noexcept { entry_for(lock).exchange(name_of(lock), std::memory_order_seq_cst); }
 
-  // A writer that sees this name is ordered after the read that had the place before.
   [[gnu::always_inline]] void name_unfenced(const void* lock) noexcept {
+    // A writer that sees this name is ordered after the read that had the place before. Survives mutation:
+    // Relacy has the rule from before C++20, by which a thread's later stores carry on its release.
     entry_for(lock).store(name_of(lock), std::memory_order_release);
   }
 

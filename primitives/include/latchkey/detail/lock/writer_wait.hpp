@@ -49,9 +49,11 @@ class WriterWait final : public LockWait<Platform> {
     for (const std::uint32_t extent = may_be_recorded_ ? records() : 0; next_ < extent; ++next_) {
       if (is_read_at(next_)) return true;
     }
-    // From here on a death leaves the lock marked. No write of the caller's may come before that.
-    if (may_be_recorded_ && this->region() != nullptr)
+    if (may_be_recorded_ && this->region() != nullptr) {
+      // From here on a death leaves the lock marked, so no write of the caller's may come before this.
+      // Survives mutation: the model moves no write ahead of a step at which its thread dies.
       this->atomic().fetch_and(~bits_in(LockWord{.draining = true}), std::memory_order_acquire);
+    }
     stage_ = Stage::done;
     return false;
   }
