@@ -5,7 +5,6 @@
 #include "passing_workloads.hpp"
 
 namespace bench::passing {
-namespace {
 
 template <class T, std::size_t kCapacity>
 class Ours {
@@ -72,5 +71,4 @@ class SpinningRing {
   return true;
 }();
 
-}  // namespace
 }  // namespace bench::passing

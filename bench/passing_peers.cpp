@@ -10,7 +10,6 @@
 #include "passing_workloads.hpp"
 
 namespace bench::passing {
-namespace {
 
 template <class T, std::size_t kCapacity>
 class Standard {
@@ -140,5 +139,4 @@ using Socket = Descriptors<T, true>;
   return true;
 }();
 
-}  // namespace
 }  // namespace bench::passing
