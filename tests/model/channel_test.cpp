@@ -220,7 +220,7 @@ TEST(Channel, CloseShowsWhatCameBeforeIt) {
 }
 
 TEST(Channel, ASendThatOutlastsCloseWakesEveryReceiver) {
-  check(at_random(1000), [] {
+  check(only_at_random(1000), [] {
     Process process;
     Numbers<1> c;
     Takings got;
