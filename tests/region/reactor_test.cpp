@@ -1,5 +1,6 @@
 // Coroutines that wait for objects in a Region, and for its members.
 #include <poll.h>
+#include <sys/ioctl.h>
 
 #include "region/fixture.hpp"
 #include "support/task.hpp"
@@ -17,6 +18,19 @@ void arm_quietly(Reactor& reactor) {
     reactor.poll();
 }
 
+// Each wake that makes a system call leaves eight bytes in one of a Region's FIFOs.
+int writes_waiting_in(const fs::path& folder) {
+  int total = 0;
+  for (const fs::directory_entry& entry : fs::directory_iterator(folder)) {
+    int bytes = 0;
+    if (!entry.is_fifo()) continue;
+    ::ioctl(detail::Descriptor::open(AT_FDCWD, entry.path().c_str(), O_RDONLY | O_NONBLOCK).get(), FIONREAD,
+            &bytes);
+    total += bytes;
+  }
+  return total / 8;
+}
+
 TEST_F(RegionReactor, AnotherProcessWakesACrowdWithOneWrite) {
   const SharedRegion region = create();
   Watermark own;
@@ -30,15 +44,10 @@ TEST_F(RegionReactor, AnotherProcessWakesACrowdWithOneWrite) {
   EXPECT_EQ(region.waiters().size(), got.size());
   arm_quietly(reactor);
   EXPECT_TRUE(in_child([&] {
-    const auto writes = [] {
-      return std::stol(contents_of("/proc/self/io").substr(contents_of("/proc/self/io").find("syscw:") + 6));
-    };
-    const bool can_count = fs::exists("/proc/self/io");
-    const long before = can_count ? writes() : 0;
     region->ping.mark.advance(600);
     region->ping.mark.advance(900);
-    EXPECT_TRUE(!can_count || writes() == before + 1);
   }));
+  EXPECT_EQ(writes_waiting_in(folder), 1);
   while (reactor.poll() != 0) {
   }
   EXPECT_EQ(std::ranges::count(got, true), 900);

@@ -8,7 +8,7 @@
 namespace latchkey::detail {
 
 // Calls the function, and returns what it threw, if anything.
-std::exception_ptr capture(auto function) {
+[[gnu::always_inline]] inline std::exception_ptr capture(auto function) {
 #ifdef __cpp_exceptions
   try {
     function();

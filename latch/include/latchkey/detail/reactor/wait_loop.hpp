@@ -214,7 +214,7 @@ class WaitLoop {
   // One wait.
 
   // Returns whether the wait has ended, and then it has left the loop.
-  bool advance(Wait& wait) {
+  [[gnu::always_inline]] bool advance(Wait& wait) {
     bool ended = true;
     if (std::exception_ptr error = capture([&] { ended = look(wait) || give_up_or_queue(wait); })) {
       wait.error_ = std::move(error);
@@ -321,9 +321,9 @@ class WaitLoop {
   // Second looks fall on round times, so that one wake serves all the waits that need one.
   static Nanos second_look_within(Nanos interval) noexcept {
     if (interval == kForever) return kForever;
-    const auto round = static_cast<Nanos>(std::bit_floor(static_cast<std::uint64_t>(interval) | 1));
-    const Nanos step = interval >= kSecond ? interval / kSecond * kSecond : round;
-    return (Platform::now(CLOCK_MONOTONIC) / step + 1) * step;
+    const auto quarter = static_cast<Nanos>(std::bit_floor(static_cast<std::uint64_t>(interval) / 4 | 1));
+    const Nanos step = interval >= kSecond ? kSecond : quarter;
+    return (Platform::now(CLOCK_MONOTONIC) + interval) / step * step;
   }
 
   void expire_timers() noexcept {
