@@ -59,7 +59,7 @@ void take_long_turns(benchmark::State& state) {
   state.counters["ns"] = std::ranges::max(region->worst);
 }
 
-// The CPU that a thousand processes use in a second, while they wait for a lock that stays held.
+// The CPU that a thousand processes use each second, while they wait for a lock that stays held.
 template <class Lock>
 void wait_in_a_crowd(benchmark::State& state) {
   constexpr int kCrowd = 1000;
@@ -79,8 +79,8 @@ void wait_in_a_crowd(benchmark::State& state) {
     while (region->arrived.load(std::memory_order_relaxed) < kCrowd) std::this_thread::sleep_for(1ms);
     std::this_thread::sleep_for(50ms);
     const double before = cpu();
-    std::this_thread::sleep_for(1s);
-    state.counters["ns"] = cpu() - before;
+    std::this_thread::sleep_for(3s);
+    state.counters["ns"] = (cpu() - before) / 3;
     region->guarded.lock.unlock();
   });
 }
@@ -90,7 +90,6 @@ void add_region_mutex(const std::string& name) {
   add_region_shape<Lock>("region_mutex_1", name, {});
   add_region_shape<Lock>("region_mutex_8", name, {8, 50, 200});
   add("region_long_turns", name, take_long_turns<Lock>);
-  add("region_crowd", name, wait_in_a_crowd<Lock>);
 }
 
 template <class Lock>
@@ -113,6 +112,7 @@ void add_region_shared_mutex(const std::string& name) {
   add_shared_mutex<tbb::rw_mutex>("tbb");
   add_queue<latchkey::Mutex, latchkey::ConditionVariable>("Mutex");
   add_region_mutex<latchkey::Mutex>("Mutex");
+  add("region_crowd", "Mutex", wait_in_a_crowd<latchkey::Mutex>);
   add_region_mutex<PthreadMutex<PTHREAD_MUTEX_ROBUST>>("pthread robust");
   add_region_shared_mutex<latchkey::SharedMutex>("SharedMutex");
   add_region_shared_mutex<PthreadRwlock>("pthread rwlock");

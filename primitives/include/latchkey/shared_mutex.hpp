@@ -209,7 +209,7 @@ class LATCHKEY_ANALYSIS(capability("mutex")) BasicSharedMutex {
     return word.recorded && word.is_open();
   }
 
-  bool try_hold(const Table& region) {
+  [[gnu::always_inline]] bool try_hold(const Table& region) {
     const Holds holds(region, this);
     const detail::HoldIndex index = holds.take();
     const bool admitted = admits_recorded_reader();
@@ -295,7 +295,7 @@ class LATCHKEY_ANALYSIS(capability("mutex")) BasicSharedMutex {
     return &word_;
   }
 
-  static detail::HoldIndex own_hold(const Holds& holds) noexcept {
+  [[gnu::always_inline]] static detail::HoldIndex own_hold(const Holds& holds) noexcept {
     const std::optional<detail::HoldIndex> index = holds.find_own();
     if (!index) die_of_no_read_hold();
     return *index;

@@ -89,7 +89,7 @@ class Holds {
     return claim >> kMemberIdBits == offset_ / 8 ? member_named_by(claim) : 0;
   }
 
-  void bind_to_this_thread(HoldIndex index) const noexcept {
+  [[gnu::always_inline]] void bind_to_this_thread(HoldIndex index) const noexcept {
     (*this)[index].thread.store(table_.this_thread(), std::memory_order_relaxed);
   }
 
@@ -121,7 +121,7 @@ class Holds {
     return offset_ <= table_.size - sizeof(Core) ? reinterpret_cast<Core*>(table_.base + offset_) : nullptr;
   }
 
-  [[nodiscard]] bool try_take(HoldIndex index) const noexcept {
+  [[nodiscard, gnu::always_inline]] bool try_take(HoldIndex index) const noexcept {
     auto& claim = (*this)[index].claim;
     std::uint64_t vacant = 0;
     return claim.load(std::memory_order_relaxed) == 0 &&

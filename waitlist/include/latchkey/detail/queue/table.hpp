@@ -167,7 +167,7 @@ struct Table {
     return climb(index, [](Slot<Platform>&, unsigned) {});
   }
 
-  [[nodiscard]] std::uint64_t this_thread() const noexcept {
+  [[nodiscard, gnu::always_inline]] std::uint64_t this_thread() const noexcept {
     return std::uint64_t{self} << 32 | static_cast<std::uint32_t>(Runtime<Platform>::thread_id());
   }
 

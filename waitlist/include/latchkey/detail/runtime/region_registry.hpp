@@ -58,7 +58,7 @@ class RegionRegistry {
 
   // Relaxed loads are enough: whoever has an address in a Region got it after add(), and uses it before
   // remove().
-  [[nodiscard]] Table<Platform>* find(const void* object) const noexcept {
+  [[nodiscard, gnu::always_inline]] Table<Platform>* find(const void* object) const noexcept {
     const Entry* entry = entry_of(object);
     return entry != nullptr ? entry->table.load(std::memory_order_relaxed) : nullptr;
   }
@@ -124,8 +124,9 @@ class RegionRegistry {
     return {entries_.data(), used_.load(std::memory_order_relaxed)};
   }
 
-  [[nodiscard]] const Entry* entry_of(const void* object) const noexcept {
-    return may_cover(object) ? search(object) : nullptr;
+  [[nodiscard, gnu::always_inline]] const Entry* entry_of(const void* object) const noexcept {
+    // Most programs have one Region at most.
+    return entries_[0].covers(object) ? entries_.data() : may_cover(object) ? search(object) : nullptr;
   }
 
   void count_chunks(const Table<Platform>& table, std::int16_t change) noexcept {

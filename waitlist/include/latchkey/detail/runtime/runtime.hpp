@@ -16,7 +16,7 @@ struct Runtime<Platform> {
   }
 
   // Null outside a Region.
-  static Table<Platform>* region_of(const void* object) noexcept {
+  [[gnu::always_inline]] static Table<Platform>* region_of(const void* object) noexcept {
     return this_process().regions.find(object);
   }
 
@@ -45,10 +45,10 @@ struct Runtime<Platform> {
   static ThreadKey& reader_key() noexcept { return this_process().reader_key; }
 
   // Never zero.
-  static std::int32_t thread_id() noexcept {
+  [[gnu::always_inline]] static std::int32_t thread_id() noexcept {
     static constinit thread_local MemberId known_in = 0;
     static constinit thread_local std::int32_t id = 0;
-    if (const MemberId self = own_table().self; known_in != self) {
+    if (const MemberId self = own_table().self; known_in != self) [[unlikely]] {
       known_in = self;
       id = static_cast<std::int32_t>(::syscall(SYS_gettid));
     }
