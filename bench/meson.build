@@ -13,6 +13,10 @@ peer_deps = [
   meson.get_compiler('cpp').find_library('nsync_cpp', required: get_option('bench'), disabler: true),
 ]
 
+if not meson.get_compiler('cpp').has_header('concurrentqueue/blockingconcurrentqueue.h', required: get_option('bench'))
+  subdir_done()
+endif
+
 # Where a loop of one store happens to lie would otherwise outweigh what is in it.
 bench_args = ['-DNDEBUG', '-falign-loops=64']
 
@@ -24,6 +28,7 @@ if folly_dep.found()
     link_whole: static_library(
       'folly_peers',
       'folly.cpp',
+      'passing_folly.cpp',
       cpp_args: [bench_args, '-DGLOG_USE_GLOG_EXPORT'],
       dependencies: [benchmark_dep, folly_dep.partial_dependency(compile_args: true)],
     ),
@@ -36,6 +41,26 @@ if folly_dep.found()
   )
 endif
 
+# iceoryx has no pkg-config file, and Debian keeps its headers in a folder that is named for its version.
+iceoryx_args = ['-isystem', '/usr/include/iceoryx/v2.0.3']
+iceoryx_peers = []
+if not get_option('demo_unity') and meson.get_compiler('cpp').check_header('iceoryx_hoofs/platform/acl.hpp', args: iceoryx_args)
+  iceoryx_libraries = []
+  foreach name : ['posh', 'posh_roudi', 'hoofs', 'platform']
+    iceoryx_libraries += meson.get_compiler('cpp').find_library('iceoryx_' + name)
+  endforeach
+  iceoryx_peers = declare_dependency(
+    link_whole: static_library(
+      'iceoryx_peers',
+      'passing_iceoryx.cpp',
+      cpp_args: [bench_args, iceoryx_args],
+      dependencies: benchmark_dep,
+      build_by_default: false,
+    ),
+    dependencies: iceoryx_libraries,
+  )
+endif
+
 executable(
   'primitives',
   files(
@@ -43,11 +68,13 @@ executable(
     'mutexes.cpp',
     'operations.cpp',
     'ours.cpp',
+    'passing.cpp',
+    'passing_peers.cpp',
     'peers.cpp',
     'processes.cpp',
     'wait_sets.cpp',
   ),
   override_options: get_option('demo_unity') ? one_unit + ['optimization=0'] : [],
   cpp_args: bench_args,
-  dependencies: [latchkey_dep, benchmark_dep, peer_deps, folly_peers],
+  dependencies: [latchkey_dep, benchmark_dep, peer_deps, folly_peers, iceoryx_peers],
 )

@@ -95,6 +95,24 @@ SECTIONS = {
         "region_long_turns": "the longest wait of 4 processes with 2 ms sections",
         "region_crowd": "the CPU, in one second, of 1,000 processes that wait",
     },
+    "channels": {
+        **{f"channel_{n}_{n}": f"a stream, {n} + {n} threads" for n in (1, 4, 32)},
+        "channel_round_trip": "round trip",
+    },
+    "channel_shapes": {
+        "channel_small": "items of 8 bytes",
+        "channel_large": "items of 64 KiB, capacity 16",
+        "channel_short": "capacity 1",
+        "channel_long": "capacity 65,536",
+        "channel_64_1": "64 senders, 1 receiver",
+        "channel_1_64": "1 sender, 64 receivers",
+        "channel_trickle": "delay of an item every 500 µs",
+    },
+    "channels_between_processes": {
+        "channel_processes_stream": "a stream",
+        "channel_processes_round_trip": "round trip",
+        "channel_processes_trickle": "delay of an item every 500 µs",
+    },
     "wait_sets": {
         "set_two_cores": "round trip, two cores",
         "set_one_core": "round trip, one core",
@@ -121,7 +139,7 @@ SECTIONS = {
     },
 }
 
-WITH_MEAN = {"wakes", "mutex", "shared_mutex"}
+WITH_MEAN = {"wakes", "mutex", "shared_mutex", "channels"}
 
 COUNTERS = {
     "ns": "ns",
@@ -152,7 +170,9 @@ class Workload:
         self.runs = runs
         by_speed = sorted(runs, key=self.figure)
         self.ours = sorted(name for name in runs if name[0].isupper())
-        self.peers = [name for name in by_speed if name[0].islower() and name != "floor"]
+        self.shown = [name for name in by_speed if name[0].islower() and name != "floor"]
+        # A star marks a peer that does an easier job: it never blocks, or keeps no order.
+        self.peers = [name for name in self.shown if not name.endswith("*")]
 
     def figure(self, name, counter="ns"):
         values = [run[counter] for run in self.runs.get(name, []) if counter in run]
@@ -199,7 +219,7 @@ def print_section(section, workloads, every_peer):
     print(f"### {section.replace('_', ' ').capitalize()}\n")
     print_table(["ns", *ours, "fastest peer", "floor"], rows)
 
-    peers = sorted({name for workload in workloads.values() for name in workload.peers})
+    peers = sorted({name for workload in workloads.values() for name in workload.shown})
     for counter, title in COUNTERS.items():
         rows = [[labels[k], *(number(w.figure(name, counter)) for name in ours + peers)] for k, w in workloads.items()]
         rows = [row for row in rows if any(row[1:])]

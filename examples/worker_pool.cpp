@@ -1,6 +1,7 @@
-// A pool of processes that outlives a killed worker: the supervisor gives its job to another.
+// A pool of processes that outlives a killed worker.
 //
-// Each change to a job is one atomic write, so a death at any instruction leaves nothing half-done.
+// A Channel loses at most the job in the dead worker's hands. The supervisor cannot tell which that was, so
+// it sends every unfinished job again. Doing a job twice must therefore be harmless.
 #include <latchkey/latchkey.hpp>
 
 #include <err.h>
@@ -13,59 +14,48 @@
 #include <csignal>
 #include <cstdio>
 
-using latchkey::PeerId;
+struct Result {
+  std::atomic<long> value{-1};
 
-struct Job {
-  std::atomic<PeerId> worker{};  // Nobody, until one takes it.
-  std::atomic<long> result{-1};
-
-  [[nodiscard]] bool free() const { return worker.load(std::memory_order_acquire) == PeerId{}; }
-  [[nodiscard]] bool done() const { return result.load(std::memory_order_acquire) >= 0; }
+  [[nodiscard]] bool known() const { return value.load(std::memory_order_acquire) >= 0; }
 };
 
 struct Pool {
-  std::array<Job, 100> jobs;
-  latchkey::ConditionVariable job_freed;
+  latchkey::Channel<std::size_t, 8> jobs;
+  std::array<Result, 100> results;
   latchkey::ConditionVariable job_done;
   std::atomic<bool> sabotage{true};
 };
 
 void work(const latchkey::Region<Pool>& pool, const latchkey::Peer& supervisor) {
   const auto supervisor_left = supervisor.exited();
-  const auto has_work = pool->job_freed.when([&] { return std::ranges::any_of(pool->jobs, &Job::free); });
-
-  while (latchkey::wait_any(supervisor_left, has_work) == 1) {
-    for (Job& job : pool->jobs) {
-      PeerId nobody{};
-      if (!job.worker.compare_exchange_strong(nobody, pool.self().id(), std::memory_order_acq_rel)) continue;
-      const long number = &job - pool->jobs.data();
-      if (number == 42 && pool->sabotage.exchange(false, std::memory_order_relaxed)) std::raise(SIGKILL);
-      job.result.store(number * number, std::memory_order_release);
+  while (latchkey::wait_any(supervisor_left, pool->jobs.readable()) == 1) {
+    while (const auto job = pool->jobs.try_receive()) {
+      if (*job == 42 && pool->sabotage.exchange(false, std::memory_order_relaxed)) std::raise(SIGKILL);
+      pool->results[*job].value.store(static_cast<long>(*job * *job), std::memory_order_release);
       pool->job_done.notify_all();
     }
   }
 }
 
-void free_jobs_of_the_dead(const latchkey::Region<Pool>& pool) {
-  for (Job& job : pool->jobs) {
-    // In this order: a worker may finish its job just before it dies, but not after.
-    if (job.free() || pool.peer(job.worker.load(std::memory_order_acquire)).alive() || job.done()) continue;
-    std::printf("a worker died with job %td\n", &job - pool->jobs.data());
-    job.worker.store(PeerId{}, std::memory_order_release);
-    pool->job_freed.notify_all();
+// Returns true once every job is done, or false if a worker dies first.
+bool run_unfinished_jobs(const latchkey::Region<Pool>& pool) {
+  const auto changed = pool.membership_changed();  // First, so that it covers any death after the look.
+  if (pool.peers().size() == 1) errx(1, "no worker is left");
+  for (std::size_t job = 0; job < pool->results.size(); ++job) {
+    while (!pool->results[job].known() && pool->jobs.try_send(job) == latchkey::SendStatus::full) {
+      if (latchkey::wait_any(changed, pool->jobs.writable()) == 0) return false;
+    }
   }
+  const auto finished =
+      pool->job_done.when([&] { return std::ranges::all_of(pool->results, &Result::known); });
+  return latchkey::wait_any(finished, changed) == 0;
 }
 
 void supervise(const latchkey::Region<Pool>& pool) {
-  const auto finished = pool->job_done.when([&] { return std::ranges::all_of(pool->jobs, &Job::done); });
-  for (;;) {
-    const auto changed = pool.membership_changed();  // First, so that it covers any death after the look.
-    free_jobs_of_the_dead(pool);
-    if (pool.peers().size() == 1) errx(1, "no worker is left");
-    if (latchkey::wait_any(finished, changed) == 0) break;
-  }
+  while (!run_unfinished_jobs(pool)) std::puts("a worker died");
   long sum = 0;
-  for (const Job& job : pool->jobs) sum += job.result.load(std::memory_order_relaxed);
+  for (const Result& result : pool->results) sum += result.value.load(std::memory_order_relaxed);
   std::printf("the sum of 100 squares is %ld\n", sum);
 }
 

@@ -4,6 +4,7 @@ script_dep = declare_dependency(
   link_with: static_library(
     'scripts',
     files(
+      'channel.cpp',
       'condition_variable.cpp',
       'proc_list.cpp',
       'shared_mutex.cpp',
@@ -23,7 +24,7 @@ fuzzers = {
   'wal_reader': {'sources': files('wal_reader_fuzzer.cpp'), 'dependencies': demo_dep},
   'region_file': {'sources': files('region_file_fuzzer.cpp'), 'dependencies': latchkey_dep},
 }
-foreach name : ['condition_variable', 'proc_list', 'shared_mutex', 'wait_set', 'watermark']
+foreach name : ['channel', 'condition_variable', 'proc_list', 'shared_mutex', 'wait_set', 'watermark']
   fuzzers += {
     name: {'sources': files('script_fuzzer.cpp'), 'dependencies': script_dep, 'cpp_args': '-DLATCHKEY_PLAY=play_' + name},
   }

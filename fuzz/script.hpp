@@ -39,5 +39,6 @@ void play_shared_mutex(Script script);
 void play_wait_set(Script script);
 void play_condition_variable(Script script);
 void play_watermark(Script script);
+void play_channel(Script script);
 
 }  // namespace latchkey::test

@@ -69,6 +69,10 @@ TEST(Examples, WorkQueue) {
   EXPECT_EQ(Example("work_queue").finish(), "the sum of 1 to 10000 is 50005000\n");
 }
 
+TEST(Examples, GroupCommit) {
+  EXPECT_THAT(Example("group_commit").finish(), testing::MatchesRegex("320 commits took [0-9]+ flushes\n"));
+}
+
 TEST(Examples, WaitForLsn) {
   EXPECT_THAT(Example("wait_for_lsn").finish(),
               AllOf(HasSubstr("row 1000 holds 2000\n"), HasSubstr("row 900000 holds 1800000\n"),
@@ -80,7 +84,7 @@ TEST(Examples, Timer) {
 }
 
 TEST(Examples, WorkerPool) {
-  EXPECT_EQ(Example("worker_pool").finish(), "a worker died with job 42\nthe sum of 100 squares is 328350\n");
+  EXPECT_EQ(Example("worker_pool").finish(), "a worker died\nthe sum of 100 squares is 328350\n");
 }
 
 TEST(Examples, ServerEchoesAndShutsDownOnSigterm) {

@@ -107,6 +107,8 @@ mistakes() {
     ['mark.wait_until(span, 1);']='A duration goes with wait_for'
     ['set.wait_for(time);']='A time point goes with wait_until'
     ['latchkey::wait_any_for(time, latch);']='A time point goes with wait_any_until'
+    ['latchkey::Channel<int, 1>().receive_for(time);']='A time point goes with receive_until'
+    ['latchkey::Channel<int, 1>().send_until(span, 1);']='A duration goes with send_for'
   )
   {
     open_function
@@ -124,6 +126,8 @@ process_local_members() {
     ['int* next;']='store an index'
     ['void (*call)();']='store an index'
     ['std::atomic<long*> head;']='store an index'
+    ['latchkey::Channel<short*, 2> items;']='store an index'
+    ['latchkey::Channel<std::pair<int, int>, 2> items;']='not trivially copyable'
     ['struct { std::array<const char*, 2> names[2]; } nested;']='store an index'
     ['const int& limit = kLimit;']='store an index'
     ['std::string name;']='use std::array'
@@ -140,6 +144,7 @@ process_local_members() {
   )
   local member number=0
   {
+    include channel.hpp
     include region.hpp
     printf '#include <%s>\n' condition_variable map
     echo 'constexpr int kLimit = 1;'

@@ -76,6 +76,29 @@ void use_watermark(latchkey::Watermark& mark) {
   check(mark.wait(2) && !mark.wait_for(1us, 3) && !mark.wait_until(kPast, 3));
 }
 
+struct Job {
+  unsigned number;
+};
+
+void use_channel() {
+  latchkey::Channel<Job, 2> jobs;
+  std::array<Job, 2> batch{};
+  check(!jobs.receive_for(1us) && !jobs.receive_until(kPast) && !jobs.try_receive().closed());
+  check(jobs.send({1}) && jobs.try_send(batch[0]) == latchkey::SendStatus::sent && jobs.size() == 2);
+  check(!jobs.send_for(1us, {2}) && !jobs.send_until(kPast, {2}));
+  check(latchkey::wait_any(jobs.writable(), jobs.readable()) == 1 &&
+        jobs.receive_batch(batch.begin(), 2) == 2);
+  check(jobs.try_send_batch(jobs.send_batch(batch.begin(), batch.begin() + 1), batch.end()) == batch.end());
+#ifdef __cpp_lib_jthread
+  const std::stop_token stop;
+  check(jobs.receive(stop) && jobs.receive_for(stop, 1h) && !jobs.receive_until(stop, kPast));
+  check(jobs.send(stop, {3}) && jobs.send_for(stop, 1h, {3}) && !jobs.send_until(stop, kPast, {3}));
+#endif
+  jobs.close();
+  for (const Job& job : jobs) check(job.number <= 3);
+  check(jobs.drained());
+}
+
 void use_several(Shared& shared) {
   check(latchkey::wait_any(shared.latch, shared.cv.when(never), shared.mark.at_least(2)) == 2);
   check(!latchkey::wait_any_for(1us, shared.latch) && !latchkey::wait_any_until(kPast, shared.latch));
@@ -133,6 +156,7 @@ int main() {
   use_latch(region->latch);
   use_condition_variable(region->cv);
   use_watermark(region->mark);
+  use_channel();
   use_several(*region);
   use_stop_forms(*region);
   use_region(region);

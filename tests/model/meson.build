@@ -20,6 +20,7 @@ model_dep = declare_dependency(link_with: model_engine, include_directories: '..
 model_checks = {
   'library': executable(
     'model_library',
+    'channel_test.cpp',
     'condition_variable_test.cpp',
     'death_test.cpp',
     'latch_test.cpp',

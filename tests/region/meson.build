@@ -10,6 +10,7 @@ echo_peer = executable(
 region_test = executable(
   'region_test',
   files(
+    'channel_test.cpp',
     'crashes_test.cpp',
     'files_test.cpp',
     'fixture.cpp',
@@ -36,7 +37,7 @@ test('region', region_test, protocol: 'gtest', timeout: 300)
 test(
   'region_long',
   region_test,
-  args: '--gtest_filter=*Storm.*:EachInstruction.*:*AnyInstruction*:*TenSeconds',
+  args: '--gtest_filter=*Storm.*:EachInstruction*:*AnyInstruction*:*TenSeconds',
   env: ['LATCHKEY_LONG=1'],
   protocol: 'gtest',
   suite: 'long',

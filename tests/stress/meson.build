@@ -1,6 +1,7 @@
 stress = executable(
   'stress',
   files(
+    'channel_test.cpp',
     'stress_test.cpp',
     'turmoil.cpp',
   ),

@@ -1,6 +1,7 @@
 unit = executable(
   'unit',
   files(
+    'channel_test.cpp',
     'condition_variable_test.cpp',
     'latch_test.cpp',
     'mutex_test.cpp',

@@ -37,6 +37,7 @@ TEST(Property, SharedMutexServesEveryoneInOrder) { check_scripts(200, play_share
 TEST(Property, WaitSetReportsWhatIsReady) { check_scripts(200, play_wait_set); }
 TEST(Property, ConditionVariableWakesInOrder) { check_scripts(50, play_condition_variable); }
 TEST(Property, WatermarkWakesExactlyThoseItHasReached) { check_scripts(100, play_watermark); }
+TEST(Property, ChannelIsABoundedDeque) { check_scripts(200, play_channel); }
 
 void play_by_key(Script script) {
   using detail::ByKey;

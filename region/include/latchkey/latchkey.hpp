@@ -1,6 +1,7 @@
 // All of latchkey, but for the optional <latchkey/absl.hpp> and <latchkey/urcu.hpp>.
 #pragma once
 
+#include <latchkey/channel.hpp>
 #include <latchkey/condition_variable.hpp>
 #include <latchkey/inspect.hpp>
 #include <latchkey/latch.hpp>
