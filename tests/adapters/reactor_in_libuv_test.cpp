@@ -11,7 +11,6 @@
 namespace latchkey::test::in_libuv {
 
 using namespace std::chrono_literals;
-using test::Task;
 
 // Runs a loop until no coroutine waits. A timer of the loop's own runs `later` once.
 void run(Reactor& reactor, std::function<void()> later) {

@@ -174,7 +174,7 @@ auto executor_of(const Handler& handler, HandlersExecutor /*none_given*/) {
 }
 
 template <class Handler, class Executor>
-const Executor& executor_of(const Handler& /*handler*/, const Executor& given) {
+Executor executor_of(const Handler& /*handler*/, const Executor& given) {
   return given;
 }
 
@@ -207,7 +207,7 @@ class HandlerWait final : public RequestedWait<Platform, Request> {
     bool complete = false;
     wait->error_ = capture([&] { complete = wait->look_at_once(); });
     if (complete || wait->error_) return wait.release()->finish();
-    const auto& io = executor_of(wait->handler_, given);
+    const auto io = executor_of(wait->handler_, given);
     auto& service = net::use_service<WaitService>(net::query(io, net::execution::context));
     on_cancellation(wait->handler_, [&service, memory] {
       service.cancel(*memory, [memory] {
@@ -308,7 +308,8 @@ class AsyncCall {
     using Token = std::tuple_element_t<kLast, std::tuple<Arguments...>>;
     auto all = std::forward_as_tuple(std::forward<Arguments>(arguments)...);
     auto request = [&all]<std::size_t... kIndex>(std::index_sequence<kIndex...>) {
-      return make_request<Platform, Make, kTiming>(std::get<kIndex>(std::move(all))...);
+      return make_request<Platform, Make, kTiming>(
+          std::forward<std::tuple_element_t<kIndex, decltype(all)>>(std::get<kIndex>(all))...);
     }(std::make_index_sequence<kLast>());
     using Signature = typename SignatureWith<ResultOf<decltype(request)>>::Type;
     return net::async_initiate<Token, Signature>(Initiation<Executor>{std::move(executor)},
