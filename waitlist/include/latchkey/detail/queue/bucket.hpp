@@ -67,16 +67,17 @@ class alignas(64) Bucket {
     return found;
   }
 
-  // Runs action(has_waiter) under the bucket's lock, and returns true. If that is still held after a brief
-  // spin it returns false, and the holder will wake the object's observers and its first waiter.
-  static bool try_locked(const Table<Platform>& table, const void* object, auto action) noexcept {
+  // Runs action(has_waiter) under the bucket's lock, and returns true. If that is held, after a brief spin
+  // if it `spins`, it returns false, and the holder will wake the object's observers and its first waiter.
+  static bool try_locked(const Table<Platform>& table, const void* object, auto action,
+                         bool spins = true) noexcept {
     const std::uint64_t name = name_of(table, object);
     bool ran = false;
     const auto run = [&](Queue& locked) {
       action([&] { return first_in_line(locked, name).has_value(); });
       ran = true;
     };
-    queue_of(table, name).visit(table, Policy{}, 1, run, /*spins=*/true);
+    queue_of(table, name).visit(table, Policy{}, 1, run, spins);
     return ran;
   }
 
