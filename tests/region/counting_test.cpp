@@ -251,7 +251,7 @@ TEST_F(PermitProperty, AllAreConservedAndTheFirstInLineSleepsOnlyForWantOfThem) 
   }
 }
 
-class EachInstructionOfCounting : public Counting {
+class CountingAtAnyInstruction : public Counting {
  protected:
   void SetUp() override { SKIP_WITHOUT_STEPPING(); }
 
@@ -285,7 +285,7 @@ class EachInstructionOfCounting : public Counting {
   }
 };
 
-TEST_F(EachInstructionOfCounting, AHolderIsKilled) {
+TEST_F(CountingAtAnyInstruction, AHolderIsKilled) {
   rehearse();
   bool moves_first = false;
   const auto after = [&](Child&) {
@@ -297,14 +297,14 @@ TEST_F(EachInstructionOfCounting, AHolderIsKilled) {
   expect_all_permits_and_holds_free();
 }
 
-TEST_F(EachInstructionOfCounting, AMemberIsKilledAsItReturnsADeadOnesPermit) {
+TEST_F(CountingAtAnyInstruction, AMemberIsKilledAsItReturnsADeadOnesPermit) {
   rehearse();
   at_each_step(
       SIGKILL, 13, [&] { holder_of([&] { return region->permits.hold(3); }).kill(); },
       [&] { std::ignore = region->permits.value(); }, [&](Child&) { expect_all_permits_and_holds_free(); });
 }
 
-TEST_F(EachInstructionOfCounting, AStoppedHolderKeepsNobodyWaitingAndLosesNothing) {
+TEST_F(CountingAtAnyInstruction, AStoppedHolderKeepsNobodyWaitingAndLosesNothing) {
   rehearse();
   Permit own;
   WaitSet set;
@@ -324,7 +324,7 @@ TEST_F(EachInstructionOfCounting, AStoppedHolderKeepsNobodyWaitingAndLosesNothin
   expect_all_permits_and_holds_free();
 }
 
-TEST_F(EachInstructionOfCounting, APartyIsKilled) {
+TEST_F(CountingAtAnyInstruction, APartyIsKilled) {
   rehearse();
   const auto before = [&] { renew(region->barrier, 1); };
   const auto take_part = [&] { const Barrier::Party party = region->barrier.join(); };

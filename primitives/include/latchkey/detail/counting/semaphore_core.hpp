@@ -66,10 +66,11 @@ class SemaphoreCore {
   }
 
   // Moves permits to a hold, if take() can have them. That must flip the parity as it takes them.
-  bool try_lend(const Table<Platform>& region, HoldIndex index, std::uint32_t count, auto take) noexcept {
+  bool try_lend(const Table<Platform>& region, HoldIndex index, std::uint32_t count, bool spins,
+                auto take) noexcept {
     const Stake stake = Stake::of(Kind::permits, incarnation_.number(region, this), count);
     bool taken = false;
-    Bucket<Platform>::try_locked(region, this, [&](auto has_waiter) {
+    const auto lend = [&](auto has_waiter) {
       finish_last_move(region);
       // take() cannot see into a bucket that is locked.
       if (peek().reserved && !has_waiter())
@@ -77,8 +78,8 @@ class SemaphoreCore {
       begin_move(region, index, stake, /*has_them_if_odd=*/!peek().parity);
       taken = take();
       region.holds[index].set_stake(taken ? stake : Stake{});
-    });
-    return taken;
+    };
+    return Bucket<Platform>::try_locked(region, this, lend, spins) && taken;
   }
 
   // Moves back whatever permits a hold has. Returns false if the Bucket is locked.

@@ -9,7 +9,7 @@ namespace latchkey::detail {
 
 // Other holders go on working during a hand-off, so it is worth making more often than a lock's.
 template <class Platform>
-using SemaphoreLine = FairWait<Platform, SemaphoreWord, /*kRestFactor=*/3>;
+using SemaphoreLine = FairWait<Platform, SemaphoreWord, /*kRestFactor=*/2>;
 
 // Takes permits, in its turn.
 template <class Platform>
@@ -43,7 +43,10 @@ class PermitWait : public SemaphoreLine<Platform> {
       return this->try_take([](Word) { return std::optional<Word>(); }).has_value();
     const Holds<Platform> holds(*region_, core_);
     const HoldIndex index = holds.take();
-    const bool taken = core_->try_lend(*region_, index, count_, [this] { return take(/*flips=*/true); });
+    // A waiter that looks again and again must not spin for the Bucket each time.
+    const bool spins = std::exchange(spins_for_bucket_, false);
+    const bool taken =
+        core_->try_lend(*region_, index, count_, spins, [this] { return take(/*flips=*/true); });
     if (taken) {
       hold_ = {*region_, index};
     } else {
@@ -63,6 +66,7 @@ class PermitWait : public SemaphoreLine<Platform> {
   void enqueue(Waiter<Platform>& waiter) override {
     this->join_line(waiter, [](Word word) { return word; });
     if (!core_->may_have_holds()) waiter.watch_for_death(false);
+    spins_for_bucket_ = true;
     dead_.make_due();
   }
 
@@ -80,6 +84,7 @@ class PermitWait : public SemaphoreLine<Platform> {
   SemaphoreCore<Platform>* core_;
   const Table<Platform>* region_;
   std::uint32_t count_;
+  bool spins_for_bucket_ = true;
   HoldOwner<Platform> hold_;
   DeadSearch<Platform> dead_;
 };
