@@ -238,9 +238,10 @@ TEST(Permit, AReservationThatNobodyIsLeftForKeepsNobodyOut) {
   check(kEverySchedule, [] {
     Members m(1);
     Platform::waiters_are_due = true;
-    Semaphore permits;
+    Semaphore permits(1);
+    Permit one = permits.hold();
     require(!permits.try_acquire_for(kBriefly));
-    permits.release();
+    one.release();
     require(maybe() ? permits.try_hold().has_value() : permits.available().ready());
   });
 }

@@ -31,6 +31,10 @@ Child holder_of(auto take) {
   return idle_child([&] { new auto(take()); });
 }
 
+std::ptrdiff_t below(auto& random, std::size_t limit) {
+  return static_cast<std::ptrdiff_t>(random() % limit);
+}
+
 void renew(auto& object, auto... arguments) { std::construct_at(&object, arguments...); }
 
 class Counting : public RegionTest {
@@ -182,7 +186,7 @@ class PermitProperty : public RegionTest {
 
   void step() {
     Member& member = members[random() % members.size()];
-    const std::ptrdiff_t count = 1 + random() % 4;
+    const std::ptrdiff_t count = 1 + below(random, 4);
     switch (random() % 8) {
       case 0:
         if (free < 2 * kPermits) member.region->permits.release(count), free += count;
@@ -202,7 +206,7 @@ class PermitProperty : public RegionTest {
         if (line.size() < 8) line.emplace_back(own->permits, count);
         break;
       case 6:
-        if (!line.empty()) line.erase(std::next(line.begin(), random() % line.size()));
+        if (!line.empty()) line.erase(std::next(line.begin(), below(random, line.size())));
         break;
       default:
         if (random() % 4 == 0) replace(member);
@@ -365,7 +369,7 @@ class CountingStorm : public RegionTest {
     for (std::minstd_rand random(seed() + me); !arena->calm.load(std::memory_order_relaxed);) {
       feed_watchdog();
       if (random() % 16 == 0) take_part();
-      const Permit permit = arena->permits.hold(1 + random() % kPermits);
+      const Permit permit = arena->permits.hold(1 + below(random, kPermits));
       const std::ptrdiff_t others =
           arena->held_by_survivors.fetch_add(permit.count(), std::memory_order_relaxed);
       if (others + permit.count() > kPermits) detail::die("a permit was held twice");
@@ -378,7 +382,7 @@ class CountingStorm : public RegionTest {
     arena->at_work[me].store(true, std::memory_order_relaxed);
     for (std::minstd_rand random(victim_seed);;) {
       if (random() % 64 == 0) take_part();
-      std::ignore = arena->permits.try_hold_for(1us * (random() % 100), 1 + random() % 3);
+      std::ignore = arena->permits.try_hold_for(1us * (random() % 100), 1 + below(random, 3));
     }
   }
 

@@ -59,7 +59,7 @@ class BasicBarrier {
 
   [[nodiscard]] Arrival arrive(std::ptrdiff_t count = 1) {
     const Word was = core_.arrive(count);
-    return Arrival(core_, was.phase, /*was_last=*/!was.broken && was.arrived + count == was.parties);
+    return Arrival(core_, was.phase, /*was_last=*/!was.broken && was.missing() == count);
   }
 
   [[nodiscard]] bool wait(const Arrival& arrival) { return wait_within(arrival); }

@@ -18,6 +18,11 @@ struct BarrierWord {
   static BarrierWord from(std::uint64_t bits) noexcept { return std::bit_cast<BarrierWord>(bits); }
   [[nodiscard]] std::uint64_t bits() const noexcept { return std::bit_cast<std::uint64_t>(*this); }
 
+  // How many parties have yet to arrive.
+  [[nodiscard]] std::ptrdiff_t missing() const noexcept {
+    return static_cast<std::ptrdiff_t>(parties) - static_cast<std::ptrdiff_t>(arrived);
+  }
+
   [[nodiscard]] BarrierWord next_phase() const noexcept {
     BarrierWord next{.parties = parties, .phase = phase};
     ++next.phase;
@@ -44,14 +49,15 @@ class BarrierCore {
     return update([count](Word word) {
       require_room(word, count);
       word = Word::from(word.bits() + static_cast<std::uint64_t>(count) * Word{.arrived = 1}.bits());
-      return word.arrived == word.parties ? word.next_phase() : word;
+      return word.missing() == 0 ? word.next_phase() : word;
     });
   }
 
   void arrive_and_drop() {
     update([](Word word) {
       require_room(word, 1);
-      return --word.parties == word.arrived ? word.next_phase() : word;
+      --word.parties;
+      return word.missing() == 0 ? word.next_phase() : word;
     });
   }
 
@@ -65,7 +71,8 @@ class BarrierCore {
   void remove_party() noexcept {
     update([](Word word) {
       if (word.parties == 0) die("a Party left a Barrier that has none: did it call arrive_and_drop?");
-      return --word.parties == word.arrived && word.arrived != 0 ? word.next_phase() : word;
+      --word.parties;
+      return word.missing() == 0 && word.arrived != 0 ? word.next_phase() : word;
     });
   }
 
@@ -84,7 +91,7 @@ class BarrierCore {
 
  private:
   static void require_room(Word word, std::ptrdiff_t count) {
-    if (count < 1 || count > word.parties - word.arrived)
+    if (count < 1 || count > word.missing())
       misuse("an arrival at a Barrier must count from 1 to the parties that have yet to arrive");
   }
 

@@ -29,6 +29,9 @@ struct SemaphoreWord {
   std::uint64_t due : kDueBits = 0;
 
   static SemaphoreWord from(std::uint64_t bits) noexcept { return std::bit_cast<SemaphoreWord>(bits); }
+  static std::uint64_t flip_if(bool flips) noexcept {
+    return flips ? std::bit_cast<std::uint64_t>(SemaphoreWord{.parity = true}) : 0;
+  }
 };
 
 template <class Platform>
@@ -56,7 +59,7 @@ class SemaphoreCore {
 
   // It does not touch the Semaphore after its one change.
   [[gnu::always_inline]] void release(std::uint32_t count, bool flips = false) noexcept {
-    const std::uint64_t flip = bits_in(Word{.parity = flips});
+    const std::uint64_t flip = Word::flip_if(flips);
     std::uint64_t seen = word_.load(std::memory_order_relaxed);
     const bool is_plain =
         (seen & bits_in(Word{.observed = true, .must_wake = true})) == 0 && fits(seen, count);

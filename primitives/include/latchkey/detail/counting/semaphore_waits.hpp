@@ -57,7 +57,7 @@ class PermitWait : public SemaphoreLine<Platform> {
 
   bool take(bool flips) {
     const auto without_them = [this, flips](Word word) {
-      const Word next = Word::from((bits_in(word) - count_) ^ bits_in(Word{.parity = flips}));
+      const Word next = Word::from((bits_in(word) - count_) ^ Word::flip_if(flips));
       return word.free >= count_ ? std::optional(next) : std::nullopt;
     };
     return this->try_take(without_them).has_value();
