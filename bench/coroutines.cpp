@@ -98,6 +98,7 @@ void fan_out(benchmark::State& state, bool queued) {
     go.close();
   };
   std::vector<Task> tasks;
+  tasks.reserve(kFanOut + 1);
   for (int i = 0; i < kFanOut; ++i) tasks.push_back(follow());
   tasks.push_back(lead());
   reactor.run();
@@ -117,6 +118,7 @@ void contend(benchmark::State& state, int coroutines) {
     }
   };
   std::vector<Task> tasks;
+  tasks.reserve(kContenders);
   mutex.lock();
   for (int i = 0; i < coroutines; ++i) tasks.push_back(work());
   mutex.unlock();

@@ -1,4 +1,9 @@
 // Coroutines of standalone Asio: its own channel, and waits for a position through <latchkey/asio.hpp>.
+#ifdef __clang__  // Asio 1.22 does not know that it has the standard's coroutines.
+#define ASIO_HAS_CO_AWAIT 1
+#define ASIO_HAS_STD_COROUTINE 1
+#endif
+
 #include <asio/co_spawn.hpp>
 #include <asio/detached.hpp>
 #include <asio/experimental/channel.hpp>

@@ -197,7 +197,7 @@ TEST(Reactor, AWaitThatBeginsWhileItIsArmedWakesTheOtherLoop) {
            bool got = false;
            require(reactor.arm());
            const Task task = await_into(got, reactor.wait(mark.at_least(5)));
-           for (bool armed = true; !got; armed = reactor.arm()) {
+           for (bool armed = true; reactor.pending() != 0; armed = reactor.arm()) {
              if (armed) Poller::await_readable(handle);
              reactor.poll();
            }

@@ -36,7 +36,8 @@ TEST_F(RegionReactor, AnotherProcessWakesACrowdWithOneWrite) {
   Watermark own;
   Reactor reactor;
   std::vector<Outcome> got(1000);
-  std::vector<Task> tasks{};
+  std::vector<Task> tasks;
+  tasks.reserve(got.size());
   for (std::size_t i = 0; i < got.size(); ++i)
     tasks.push_back(await_into(got[i], reactor.wait(region->ping.mark.at_least(i + 1))));
   Outcome other;

@@ -262,6 +262,7 @@ TEST(Reactor, AnIdlePredicateIsNotRunWhileOthersWork) {
   int looks = 0;
   std::vector<Outcome> got(200);  // So many that some of their slots have others below them.
   std::vector<Task> idle;
+  idle.reserve(got.size());
   for (Outcome& each : got)
     idle.push_back(await_into(each, reactor.wait(cv.when([&] { return ++looks < 0; }))));
   looks = 0;
@@ -399,6 +400,7 @@ TEST(Reactor, ACrowdOnLatchesIsWokenWhoeverLeaves) {
   std::mt19937 random(1);
   std::vector<Outcome> got(1000);
   std::vector<Task> tasks;
+  tasks.reserve(got.size());
   for (std::size_t i = 0; i < got.size(); ++i)
     tasks.push_back(await_into(got[i], reactor.wait(latches[i % 100])));
   for (int i = 0; i < 1000; ++i) {
@@ -418,6 +420,7 @@ TEST(Reactor, OneThatLeavesALatchDoesNotWakeTheCrowd) {
   int looks = 0;
   std::vector<std::size_t> got(100);
   std::vector<Task> tasks;
+  tasks.reserve(got.size());
   for (std::size_t& each : got)
     tasks.push_back(await_into(each, reactor.wait_any(shutdown, cv.when([&] { return ++looks < 0; }))));
   looks = 0;
@@ -521,6 +524,7 @@ TEST(Reactor, GivesItsSlotsBackAfterACrowd) {
   Reactor reactor;
   std::vector<Outcome> got(6400);
   std::vector<Task> tasks;
+  tasks.reserve(got.size());
   for (std::size_t i = 0; i < got.size(); ++i)
     tasks.push_back(await_into(got[i], reactor.wait(mark.at_least(i + 1))));
   mark.advance(got.size() - 1);
