@@ -69,7 +69,7 @@ class WriterWait final : public LockWait<Platform> {
   static void fence_readers() noexcept {
     if (try_heavy_fence(Runtime<Platform>::own_table())) return;
     typename Platform::Backoff backoff;
-    for (const Deadline arrived = deadline_in<Platform>(10 * kMillisecond); !expired<Platform>(arrived);)
+    for (const Deadline arrived = deadline_in<Platform>(kMillisecond); !expired<Platform>(arrived);)
       backoff.pause();
   }
 

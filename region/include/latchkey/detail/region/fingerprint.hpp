@@ -284,13 +284,13 @@ consteval void refuse_if_process_local() {
                   "a Region cannot hold a Channel of a type that is not trivially copyable");
   } else if constexpr (kIsA<T, std::atomic>) {
     static_assert(sizeof(T) <= 16,
-                  "a Region cannot hold so large a std::atomic: guard the value with a latchkey::SpinLock");
+                  "a Region cannot hold so large a std::atomic: guard the value with a latchkey::Mutex");
   } else if constexpr (std::is_class_v<T> && !kIsStdArray<T> && full_name<T>().starts_with("std::")) {
     constexpr bool kWaits = short_name<T>().ends_with("mutex") ||
                             is_named<T>({"condition_variable", "condition_variable_any", "counting_semaphore",
                                          "latch", "barrier", "once_flag"});
     static_assert(!kWaits,
-                  "a Region cannot hold the standard's locks and waits: use latchkey::SpinLock, "
+                  "a Region cannot hold the standard's locks and waits: use latchkey::Mutex, "
                   "ConditionVariable or Latch");
     // Clang prints libc++'s basic_string_view<char> as string_view.
     constexpr bool kPoints = !std::is_trivially_destructible_v<T> || short_name<T>().ends_with("_view") ||
