@@ -154,24 +154,28 @@ TYPED_TEST(SharedLock, UnlockingAnotherProcesssHoldAborts) {
 
 TYPED_TEST(SharedLock, AWriterThatIsKilledAtAnyInstructionTearsNothingUnseen) {
   SKIP_WITHOUT_STEPPING();
-  const auto write = [&] {
-    const std::scoped_lock held(this->lock);
-    this->region->write();
-  };
-  int status = 1;
-  for (std::size_t step = 1; status != 0; step += long_run() ? 1 : 1 + seed() % 7) {
-    if constexpr (std::same_as<TypeParam, SharedMutex>) std::shared_lock{this->lock}.unlock();
-    status = Child([&] {
-               Interruption interruption(step);
-               interruption.run(write, [&] {
-                 if (interruption.reached()) ::raise(SIGKILL);
-               });
-             }).wait();
+  int torn = 0;
+  bool finished = false;
+  for (std::size_t step = 1; !finished; step += long_run() ? 1 : 1 + seed() % 3) {
+    if constexpr (std::same_as<TypeParam, SharedMutex>) this->lock.lock_shared(), this->lock.unlock_shared();
+    Child writer([&] {
+      std::atomic<bool> done{false};
+      const auto write = [&] {
+        this->lock.lock(), this->region->write(), this->lock.unlock(),
+            done.store(true, std::memory_order_relaxed);
+      };
+      Interruption(step).run(write, [&] {
+        if (!done.load(std::memory_order_relaxed)) ::raise(SIGKILL);
+      });
+    });
+    finished = writer.wait() == 0;
     const std::optional<RegionGuard> guard = this->region.try_lock(this->lock);
     ASSERT_TRUE(guard);
     EXPECT_TRUE(guard->owner_died() || this->region->is_whole());
+    torn += this->region->is_whole() ? 0 : 1;
     this->region->write();
   }
+  EXPECT_GT(torn, 0);
 }
 
 using SharedReads = SharedLock<SharedMutex>;
@@ -297,6 +301,15 @@ class LockStorm : public RegionTest {
     }
   }
 
+  static void be_killed_in(std::chrono::nanoseconds delay) {
+    sigevent event{};
+    event.sigev_signo = SIGKILL;
+    timer_t timer{};
+    const itimerspec when{{}, detail::to_timespec(delay.count())};
+    detail::checked(::timer_create(CLOCK_MONOTONIC, &event, &timer), "timer_create");
+    detail::checked(::timer_settime(timer, 0, &when, nullptr), "timer_settime");
+  }
+
   void await_turns(std::size_t worker, std::uint64_t count) {
     const std::uint64_t target = arena->turns[worker].load(std::memory_order_relaxed) + count;
     poll_until([&] { return arena->turns[worker].load(std::memory_order_relaxed) >= target; });
@@ -310,14 +323,15 @@ TEST_F(LockStorm, ShowsNobodyHalfAWriteUntold) {
   std::minstd_rand random(seed());
   std::array<std::optional<Child>, kVictims + kSurvivors> workers;
   const auto start = [&](std::size_t me) {
-    workers[me].emplace([&, me, own_seed = random()] { work(me, static_cast<unsigned>(own_seed)); });
+    workers[me].emplace([&, me, own_seed = static_cast<unsigned>(random())] {
+      if (me < kVictims) be_killed_in(10us + 1us * (own_seed % 200));
+      work(me, own_seed);
+    });
   };
   for (std::size_t me = 0; me < workers.size(); ++me) start(me);
-  for (std::size_t kills = 0; kills < (long_run() ? 100'000 : 300); ++kills) {
-    const std::size_t victim = random() % kVictims;
-    await_turns(victim, 1 + random() % 3);
-    workers[victim]->kill();
-    start(victim);
+  for (std::size_t kills = 0; kills < (long_run() ? 100'000 : 500); ++kills) {
+    ASSERT_EQ(workers[kills % kVictims]->wait(), 128 + SIGKILL);
+    start(kills % kVictims);
     feed_watchdog();
   }
   for (std::size_t victim = 0; victim < kVictims; ++victim) workers[victim].reset();
