@@ -27,6 +27,7 @@ if folly_dep.found()
   folly_peers = declare_dependency(
     link_whole: static_library(
       'folly_peers',
+      'counting_folly.cpp',
       'folly.cpp',
       'passing_folly.cpp',
       cpp_args: [bench_args, '-DGLOG_USE_GLOG_EXPORT'],
@@ -64,6 +65,7 @@ endif
 executable(
   'primitives',
   files(
+    'counting.cpp',
     'main.cpp',
     'mutexes.cpp',
     'operations.cpp',

@@ -119,6 +119,27 @@ SECTIONS = {
         "set_sparse": "delay of a wake every 500 µs",
         **{f"set_idle_{n}": f"a wait with {n:,} idle descriptors" for n in (10, 10_000)},
     },
+    "semaphores": {
+        "permits_1_1": "1 thread",
+        **{f"permits_{t}_{n}": f"{t} threads, {n} permit{'s' * (n > 1)}" for t, n in ((8, 1), (8, 4), (64, 2))},
+        "permits_signal": "round trip",
+        "permits_signal_asleep": "round trip every 500 µs",
+    },
+    "semaphore_tails": {
+        "permits_line": "99th percentile wait, 32 threads and 4 permits",
+        "permits_line_greedy": "the same, asking again at once",
+    },
+    "barriers": {f"phase_{n}": f"a phase of {n} threads" for n in (2, 8, 64)},
+    "barriers_with_work": {f"phase_{n}_work": f"{n} threads, up to 20 µs of work each" for n in (2, 8)},
+    "countdowns": {
+        "countdown_alone": "make, count down and wait",
+        **{f"countdown_{n}": f"{n} threads meet" for n in (2, 8, 64)},
+    },
+    "counting_in_regions": {
+        **{f"region_permits_{n}": f"`acquire` and `release`, {n} thread{'s' * (n > 1)}" for n in (1, 8)},
+        **{f"region_hold_{n}": f"`hold`, {n} thread{'s' * (n > 1)}" for n in (1, 8)},
+        **{f"region_phase_{n}": f"a phase of {n} threads" for n in (2, 8, 64)},
+    },
     "processes": {"processes_two_cores": "round trip, two cores", "processes_one_core": "round trip, one core"},
     "many_targets": {f"wake_one_of_{n}": f"wake one of {n:,}" for n in (10, 100, 1000, 10_000)},
     "operations": {
@@ -139,12 +160,13 @@ SECTIONS = {
     },
 }
 
-WITH_MEAN = {"wakes", "mutex", "shared_mutex", "channels"}
+WITH_MEAN = {"wakes", "mutex", "shared_mutex", "channels", "barriers"}
 
 COUNTERS = {
     "ns": "ns",
     "worst_ns": "the longest wait, ns",
     "p99_ns": "99th percentile, ns",
+    "turn_ns": "from one turn to the next, ns",
     "cpu_ns": "waiters' CPU, ns",
     "delay_ns": "until the waiters see it, ns",
     "p99_delay_ns": "the same at the 99th percentile, ns",

@@ -22,6 +22,7 @@ model_checks = {
     'model_library',
     'channel_test.cpp',
     'condition_variable_test.cpp',
+    'counting_test.cpp',
     'death_test.cpp',
     'latch_test.cpp',
     'locked_wait_test.cpp',

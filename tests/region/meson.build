@@ -11,6 +11,7 @@ region_test = executable(
   'region_test',
   files(
     'channel_test.cpp',
+    'counting_test.cpp',
     'crashes_test.cpp',
     'files_test.cpp',
     'fixture.cpp',

@@ -2,6 +2,7 @@ stress = executable(
   'stress',
   files(
     'channel_test.cpp',
+    'counting_test.cpp',
     'stress_test.cpp',
     'turmoil.cpp',
   ),

@@ -1,14 +1,17 @@
 unit = executable(
   'unit',
   files(
+    'barrier_test.cpp',
     'channel_test.cpp',
     'condition_variable_test.cpp',
+    'countdown_test.cpp',
     'latch_test.cpp',
     'mutex_test.cpp',
     'notify_test.cpp',
     'proc_list_test.cpp',
     'process_test.cpp',
     'refusal_test.cpp',
+    'semaphore_test.cpp',
     'shared_mutex_test.cpp',
     'shims.cpp',
     'spin_lock_test.cpp',

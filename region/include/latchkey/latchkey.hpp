@@ -1,8 +1,10 @@
 // All of latchkey, but for the optional <latchkey/absl.hpp> and <latchkey/urcu.hpp>.
 #pragma once
 
+#include <latchkey/barrier.hpp>
 #include <latchkey/channel.hpp>
 #include <latchkey/condition_variable.hpp>
+#include <latchkey/countdown.hpp>
 #include <latchkey/inspect.hpp>
 #include <latchkey/latch.hpp>
 #include <latchkey/membarrier.hpp>
@@ -10,6 +12,7 @@
 #include <latchkey/peer.hpp>
 #include <latchkey/proc_list.hpp>
 #include <latchkey/region.hpp>
+#include <latchkey/semaphore.hpp>
 #include <latchkey/shared_mutex.hpp>
 #include <latchkey/spin_lock.hpp>
 #include <latchkey/spinning.hpp>

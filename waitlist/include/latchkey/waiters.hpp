@@ -24,7 +24,7 @@ struct WaiterInfo {
   // The object's address. From Region::waiters() and inspect(), its offset from the start of the Region's
   // data.
   std::uintptr_t object = 0;
-  std::uint64_t target = 0;  // A Watermark's position, or a PeerId.
+  std::uint64_t target = 0;  // A Watermark's position, a PeerId, a number of permits or a Barrier's phase.
   std::chrono::nanoseconds asleep{};
   // For a lock, from Region::waiters() and inspect(): the PID of a member that holds it or zero, and whether
   // that one lives.
