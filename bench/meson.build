@@ -28,6 +28,7 @@ if folly_dep.found()
     link_whole: static_library(
       'folly_peers',
       'counting_folly.cpp',
+      'coroutines_folly.cpp',
       'folly.cpp',
       'passing_folly.cpp',
       cpp_args: [bench_args, '-DGLOG_USE_GLOG_EXPORT'],
@@ -37,6 +38,7 @@ if folly_dep.found()
     link_args: ['-Wl,--allow-shlib-undefined', '-Wl,-rpath,' + folly_dep.get_variable('libdir')],
     dependencies: [
       folly_dep.partial_dependency(link_args: true, links: true),
+      meson.get_compiler('cpp').find_library('fmt', dirs: folly_dep.get_variable('libdir')),
       meson.get_compiler('cpp').find_library('glog', dirs: folly_dep.get_variable('libdir')),
     ],
   )
@@ -66,6 +68,8 @@ executable(
   'primitives',
   files(
     'counting.cpp',
+    'coroutines.cpp',
+    'coroutines_asio.cpp',
     'main.cpp',
     'mutexes.cpp',
     'operations.cpp',

@@ -141,6 +141,26 @@ SECTIONS = {
         **{f"region_phase_{n}": f"a phase of {n} threads" for n in (2, 8, 64)},
     },
     "processes": {"processes_two_cores": "round trip, two cores", "processes_one_core": "round trip, one core"},
+    "coroutines": {
+        "co_round_trip": "round trip",
+        "co_idle_same": "beside 10,000 idle waits on the same object",
+        "co_idle_each": "beside 10,000 idle waits on one object each",
+        "co_idle_deadlines": "the same, and each has a deadline",
+        "co_idle_descriptor": "beside a wait for a descriptor",
+        "co_timed": "with a timeout on one side",
+        "co_ring": "one step round a ring of 10",
+        "co_ring_idle_same": "the ring beside 10,000 idle waits on one of its objects",
+        "co_ring_idle_each": "the ring beside 10,000 idle waits on one object each",
+        "co_fan_out": "fan-out to 100",
+        "co_fan_out_queued": "fan-out to 100 that have queued",
+        "co_lock_1": "lock and unlock",
+        "co_lock_100": "100 contend, and each suspends with the lock",
+        "co_thread": "round trip with a thread on another core",
+        "co_crowd_10000": "begin and end one of 10,000 timed waits",
+        "co_crowd_1000000": "begin and end one of 1,000,000 timed waits",
+        "co_asio_singly": "Asio's CPU for one of 10,000 waits, woken one every 20 µs",
+        "co_asio_batches": "the same, woken 50 every 250 µs",
+    },
     "many_targets": {f"wake_one_of_{n}": f"wake one of {n:,}" for n in (10, 100, 1000, 10_000)},
     "operations": {
         "op_advance": "`advance`, nobody waiting",
@@ -163,6 +183,7 @@ SECTIONS = {
 WITH_MEAN = {"wakes", "mutex", "shared_mutex", "channels", "barriers"}
 
 COUNTERS = {
+    "bytes": "resident memory, bytes",
     "ns": "ns",
     "worst_ns": "the longest wait, ns",
     "p99_ns": "99th percentile, ns",

@@ -5,7 +5,7 @@ root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 
 build_packages=(g++ meson ninja-build pkgconf)
 demo_packages=(libabsl-dev libcli11-dev liburcu-dev libisal-dev nlohmann-json3-dev)
-bench_packages=(libbenchmark-dev libboost-dev libck-dev libconcurrentqueue-dev libnsync-dev libtbb-dev libuv1-dev)
+bench_packages=(libasio-dev libbenchmark-dev libboost-dev libck-dev libconcurrentqueue-dev libnsync-dev libtbb-dev libuv1-dev)
 
 die() {
   printf '%s: %s\n' "${0##*/}" "$*" >&2

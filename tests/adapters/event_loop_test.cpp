@@ -19,11 +19,11 @@ namespace {
 
 using namespace std::chrono_literals;
 using Handler = std::function<bool(const Event&)>;
-using Task = std::function<void()>;
+using Action = std::function<void()>;
 
 // Each runs its loop until `handle` returns false. A timer of the loop's own runs `later` once.
 
-void run_libuv(WaitSet& set, const Handler& handle, Task later) {
+void run_libuv(WaitSet& set, const Handler& handle, Action later) {
   uv_loop_t loop;
   ASSERT_EQ(uv_loop_init(&loop), 0);
   LibuvDriver driver(loop, set, handle);
@@ -31,7 +31,7 @@ void run_libuv(WaitSet& set, const Handler& handle, Task later) {
   uv_timer_init(&loop, &timer);
   timer.data = &later;
   const auto fire = [](uv_timer_t* fired) {
-    (*static_cast<Task*>(fired->data))();
+    (*static_cast<Action*>(fired->data))();
     uv_close(reinterpret_cast<uv_handle_t*>(fired), nullptr);
   };
   uv_timer_start(&timer, fire, 2, 0);
@@ -39,7 +39,7 @@ void run_libuv(WaitSet& set, const Handler& handle, Task later) {
   EXPECT_EQ(uv_loop_close(&loop), 0);
 }
 
-void run_asio(WaitSet& set, const Handler& handle, Task later) {
+void run_asio(WaitSet& set, const Handler& handle, Action later) {
   boost::asio::io_context loop;
   AsioDriver driver(loop, set, handle);
   boost::asio::steady_timer timer(loop, 2ms);
@@ -51,7 +51,7 @@ enum class Loop : std::uint8_t { libuv, asio };
 
 class EventLoop : public testing::TestWithParam<Loop> {
  protected:
-  void run(const Handler& handle, Task later = [] {}) {
+  void run(const Handler& handle, Action later = [] {}) {
     (GetParam() == Loop::libuv ? run_libuv : run_asio)(set, handle, std::move(later));
   }
 
@@ -85,13 +85,13 @@ TEST_P(EventLoop, EachKindOfSourceWakesTheLoop) {
   set.add(mark.at_least(7), 2);
   set.add(stop.get_token(), 3);
   set.add(counter.get(), Io::readable, 4);
-  const std::array<Task, 5> causes{[&] { latch.set(); },
-                                   [&] {
-                                     flag.store(true, std::memory_order_release);
-                                     cv.notify_one();
-                                   },
-                                   [&] { mark.advance(7); }, [&] { stop.request_stop(); },
-                                   [&] { ::eventfd_write(counter.get(), 1); }};
+  const std::array<Action, 5> causes{[&] { latch.set(); },
+                                     [&] {
+                                       flag.store(true, std::memory_order_release);
+                                       cv.notify_one();
+                                     },
+                                     [&] { mark.advance(7); }, [&] { stop.request_stop(); },
+                                     [&] { ::eventfd_write(counter.get(), 1); }};
 
   std::atomic<std::size_t> steps{0};  // The timer, then each event.
   const Thread causer([&, loop = ::gettid()] {

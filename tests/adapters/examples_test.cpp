@@ -56,6 +56,14 @@ class Example {
   std::optional<Child> child_;
 };
 
+detail::Descriptor connect_to(const std::string& path) {
+  detail::Descriptor client(::socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0));
+  sockaddr_un address{.sun_family = AF_UNIX, .sun_path = {}};
+  path.copy(address.sun_path, path.size());
+  detail::checked(::connect(client.get(), reinterpret_cast<sockaddr*>(&address), sizeof address), "connect");
+  return client;
+}
+
 TEST(Examples, BufferPool) {
   EXPECT_EQ(Example("buffer_pool").finish(), "400 of 400 audits found the total unchanged\n");
 }
@@ -92,20 +100,12 @@ TEST(Examples, ServerEchoesAndShutsDownOnSigterm) {
   Example server("server", path.c_str());
   ASSERT_EQ(receive(server.output(), 10), "listening\n");
 
-  const auto connect = [&] {
-    detail::Descriptor client(::socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0));
-    sockaddr_un address{.sun_family = AF_UNIX, .sun_path = {}};
-    path.copy(address.sun_path, path.size());
-    detail::checked(::connect(client.get(), reinterpret_cast<sockaddr*>(&address), sizeof address),
-                    "connect");
-    return client;
-  };
-  const detail::Descriptor never_reads = connect();
+  const detail::Descriptor never_reads = connect_to(path);
   const std::string flood(1 << 16, 'x');
   while (::send(never_reads.get(), flood.data(), flood.size(), MSG_DONTWAIT) > 0) {
   }
-  connect();  // And leaves at once.
-  const detail::Descriptor client = connect();
+  connect_to(path);  // And leaves at once.
+  const detail::Descriptor client = connect_to(path);
   EXPECT_EQ(::write(client.get(), "hello", 5), 5);
   EXPECT_EQ(receive(client.get(), 5), "hello");
 
@@ -113,6 +113,25 @@ TEST(Examples, ServerEchoesAndShutsDownOnSigterm) {
   ::kill(server.pid(), SIGTERM);
   EXPECT_EQ(server.finish(), "shut down\n");
   EXPECT_FALSE(std::filesystem::remove(path));
+}
+
+TEST(Examples, ReadYourWritesAnswersEachRequestOnceItsLsnIsReplayed) {
+  const std::string path = "/tmp/latchkey-example-" + std::to_string(::getpid());
+  Example server("read_your_writes", path.c_str());
+  ASSERT_EQ(receive(server.output(), 10), "listening\n");
+  const auto ask = [&](std::string_view requests) {
+    detail::Descriptor client = connect_to(path);
+    EXPECT_EQ(::write(client.get(), requests.data(), requests.size()), std::ssize(requests));
+    return client;
+  };
+  const detail::Descriptor far = ask("1000000\n");
+  const detail::Descriptor near = ask("50\nnonsense\n");
+  const std::string answers = "50 has been replayed\nthat is not an LSN\n";
+  EXPECT_EQ(receive(near.get(), answers.size()), answers);
+
+  ::kill(server.pid(), SIGTERM);
+  EXPECT_EQ(server.finish(), "shut down\n");
+  EXPECT_THAT(receive(far.get()), Not(HasSubstr("has been replayed")));
 }
 
 TEST(Examples, InspectShowsTheStuckAndTheDeadWithSafeLabels) {

@@ -14,6 +14,7 @@ alone() {
   for header in "${headers[@]}"; do
     case $header in
       absl.hpp) pkg-config --exists absl_time || continue ;;
+      asio.hpp) [[ -e /usr/include/boost/asio.hpp || -e /usr/include/asio.hpp ]] || continue ;;
       urcu.hpp) pkg-config --exists liburcu-qsbr || continue ;;
     esac
     include "$header" | "${cxx[@]}" -std="$1" "${strict[@]}" "${includes[@]}" -fsyntax-only -xc++ - ||

@@ -121,7 +121,7 @@ void use_stop_forms([[maybe_unused]] Shared& shared) {
   std::stop_source source;
   source.request_stop();
   const std::stop_token stopped = source.get_token();
-  auto& [spin_lock, latch, cv, mark] = shared;
+  auto& [spin_lock, mutex, pages, latch, cv, mark] = shared;
   check(!latch.wait(stopped) && latchkey::wait_any(latch, stopped) == 1);
   check(!mark.wait(stopped, 3) && !mark.wait_for(stopped, 1h, 3) && !mark.wait_until(stopped, kPast, 3));
   check(!cv.wait(stopped, never) && !cv.wait_for(stopped, 1h, never) &&
@@ -143,6 +143,34 @@ void use_region(const latchkey::Region<Shared>& region) {
   check(region.peers().size() == 3);
 }
 
+struct Detached {
+  struct promise_type {  // NOLINT(readability-identifier-naming)
+    static Detached get_return_object() { return {}; }
+    static std::suspend_never initial_suspend() { return {}; }
+    static std::suspend_never final_suspend() noexcept { return {}; }
+    static void return_void() {}
+    static void unhandled_exception() { std::terminate(); }
+  };
+};
+
+Detached use_reactor(latchkey::Reactor& reactor) {
+  latchkey::Latch latch;
+  latchkey::Watermark mark;
+  latchkey::SharedMutex pages;
+  latchkey::Semaphore permits{1};
+  latchkey::Barrier barrier{1};
+  latchkey::Channel<int, 1> items;
+  co_await reactor.sleep_for(1us);
+  co_await reactor.wait_any_for(1us, latch, mark.at_least(1));
+  std::ignore = co_await reactor.lock(pages);
+  std::ignore = co_await reactor.try_lock_shared_until(kPast, pages);
+  std::ignore = co_await reactor.hold(permits);
+  co_await reactor.arrive_and_wait(barrier);
+  co_await reactor.send(items, 1);
+  const std::optional<int> item = co_await reactor.receive(items);
+  check(item == 1);
+}
+
 }  // namespace
 
 int main() {
@@ -160,4 +188,7 @@ int main() {
   use_several(*region);
   use_stop_forms(*region);
   use_region(region);
+  latchkey::Reactor reactor;
+  use_reactor(reactor);
+  reactor.run();
 }

@@ -36,7 +36,7 @@ TEST(Membership, AWatcherSeesAJoinerOrIsWoken) {
     const PeerId id = row.next(0, 1);
     run({[&] { row.occupy(id), joins.announce(region.table()); },
          [&] {
-           const NextJoin join(joins);
+           NextJoin join(joins);
            if (row.occupant() != id) detail::block<Platform>(join, {});
            require(row.occupant() == id);
          }});

@@ -28,6 +28,7 @@ model_checks = {
     'locked_wait_test.cpp',
     'membership_test.cpp',
     'mutex_test.cpp',
+    'reactor_test.cpp',
     'relay_test.cpp',
     'scheduler_test.cpp',
     'shared_mutex_test.cpp',

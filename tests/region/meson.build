@@ -19,6 +19,7 @@ region_test = executable(
     'locks_test.cpp',
     'members_test.cpp',
     'mutex_test.cpp',
+    'reactor_test.cpp',
     'second_look_test.cpp',
   ),
   cpp_args: [

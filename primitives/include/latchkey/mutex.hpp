@@ -129,7 +129,15 @@ class BasicMutex<Platform>::Locking final : public detail::LockWait<Platform> {
   Locking(detail::LockAtomic<Platform>& word, bool take_over) noexcept
       : detail::LockWait<Platform>(word, detail::WaitMode::exclusive, take_over) {}
 
-  [[nodiscard]] bool try_complete() override { return this->try_hold().has_value(); }
+  // A coroutine comes here first, so this has a fast path too.
+  [[nodiscard]] bool try_complete() override {
+    if (!this->in_line() && this->region() == nullptr) {
+      const Word seen = Word::from(this->atomic().load(std::memory_order_relaxed));
+      if (seen.is_open() && try_replace(this->atomic(), seen, seen.taken_by(0))) return true;
+    }
+    return this->try_hold().has_value();
+  }
+
   [[nodiscard]] detail::WaitSubject subject() const noexcept override {
     return {WaitKind::lock, &this->atomic()};
   }
@@ -139,7 +147,8 @@ class BasicMutex<Platform>::Locking final : public detail::LockWait<Platform> {
     const auto raise_fence = [](Word word) {
       word.unfenced_unlock = false;
       // This starts the count further back, which bounds how often the heavy fence is needed.
-      word.streak = (Platform::kFirstIdleNotifies - Platform::kIdleNotifies) & detail::kLongestStreak;
+      word.streak = static_cast<unsigned>(Platform::kFirstIdleNotifies - Platform::kIdleNotifies) &
+                    detail::kLongestStreak;
       return word;
     };
     Table& table = waiter.table();

@@ -1,4 +1,4 @@
-// All of latchkey, but for the optional <latchkey/absl.hpp> and <latchkey/urcu.hpp>.
+// All of latchkey, but for the optional <latchkey/absl.hpp>, <latchkey/asio.hpp> and <latchkey/urcu.hpp>.
 #pragma once
 
 #include <latchkey/barrier.hpp>
@@ -11,6 +11,7 @@
 #include <latchkey/mutex.hpp>
 #include <latchkey/peer.hpp>
 #include <latchkey/proc_list.hpp>
+#include <latchkey/reactor.hpp>
 #include <latchkey/region.hpp>
 #include <latchkey/semaphore.hpp>
 #include <latchkey/shared_mutex.hpp>
