@@ -111,20 +111,27 @@ struct Treap {
   }
 };
 
-// Lowest token first.
-struct ByKey : Treap<ByKey> {
+struct TokenRank {
   static std::uint64_t of(const auto& slot) noexcept { return slot.token; }
+};
+
+// Lowest token first.
+using ByKey = Treap<TokenRank>;
+
+struct ObjectRank {
+  static constexpr std::uint64_t kModes = 4;
+
+  static std::uint64_t group_of(std::uint64_t token) noexcept {
+    return token / kModes * 2 + (token % kModes != 0 ? 1 : 0);
+  }
+  static std::pair<std::uint64_t, std::uint32_t> of(const auto& slot) noexcept {
+    return {group_of(slot.token), slot.arrival};
+  }
 };
 
 // For a queue that several objects share. A token is an object's number times kModes, plus a mode. Each
 // object's slots stand together: those of mode zero, and then the others in the order of their arrival.
-struct ByObject : Treap<ByObject> {
-  static constexpr std::uint64_t kModes = 4;
-
-  static std::pair<std::uint64_t, std::uint32_t> of(const auto& slot) noexcept {
-    return {group_of(slot.token), slot.arrival};
-  }
-
+struct ByObject : Treap<ObjectRank>, ObjectRank {
   static void insert(auto& list, const auto& table, SlotIndex index) noexcept {
     const std::uint64_t token = table.slot(index).token;
     const Link last = neighbours(list, table, group_of(token) + 1).before;
@@ -154,10 +161,6 @@ struct ByObject : Treap<ByObject> {
     Link before = 0;
     Link from = 0;
   };
-
-  static std::uint64_t group_of(std::uint64_t token) noexcept {
-    return token / kModes * 2 + (token % kModes != 0 ? 1 : 0);
-  }
 
   static Neighbours neighbours(const auto& list, const auto& table, std::uint64_t group) noexcept {
     Neighbours found;
