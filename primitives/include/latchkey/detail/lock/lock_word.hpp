@@ -122,8 +122,8 @@ class LockWait : public FairWait<Platform, LockWord> {
  protected:
   LockWait(LockAtomic<Platform>& atomic, WaitMode mode, bool take_over) noexcept
       : FairWait<Platform, LockWord>(atomic, mode),
-        region_(Runtime<Platform>::region_of(&atomic)),
-        take_over_(take_over) {}
+        take_over_(take_over),
+        region_(Runtime<Platform>::region_of(&atomic)) {}
 
   [[nodiscard]] const Table<Platform>* region() const noexcept { return region_; }
 
@@ -159,9 +159,9 @@ class LockWait : public FairWait<Platform, LockWord> {
     });
   }
 
-  const Table<Platform>* region_;
   bool take_over_;
   bool owner_died_ = false;
+  const Table<Platform>* region_;
 };
 
 // Blocks until it has taken the lock for writing.
