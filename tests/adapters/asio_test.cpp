@@ -5,6 +5,7 @@
 #include <latchkey/latchkey.hpp>
 
 #include <gtest/gtest.h>
+#include <sys/resource.h>
 
 #ifdef ASIO_STANDALONE
 #include <asio.hpp>
@@ -101,6 +102,27 @@ TEST(Asio, DestroyingTheLoopDestroysItsHandlersAndLeavesTheQueues) {
   }
   EXPECT_EQ(held.use_count(), 1);
   EXPECT_TRUE(waiters().empty());
+}
+
+TEST(Asio, ALackOfDescriptorsFailsOnlyTheWaitThatNeedsOne) {
+  EXPECT_TRUE(in_child([] {
+    Latch latch;
+    Watermark mark;
+    net::io_context io;
+    std::array<std::optional<bool>, 2> got;
+    async_wait(io, latch, store_in(got[0]));
+    const rlimit none{};
+    ASSERT_EQ(::setrlimit(RLIMIT_NOFILE, &none), 0);
+    async_wait_for(io, 1ms, mark.at_least(1), store_in(got[1]));
+    bool refused = false;
+    async_wait_until(io, std::chrono::system_clock::now() + 1h, mark.at_least(1),
+                     [&](const std::exception_ptr& error, bool) { refused = error != nullptr; });
+    latch.set();
+    io.run();
+    EXPECT_EQ(got[0], true);
+    EXPECT_EQ(got[1], false);
+    EXPECT_TRUE(refused);
+  }));
 }
 
 TEST(Asio, WaitsForPermitsAndPhases) {

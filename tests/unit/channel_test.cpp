@@ -126,6 +126,23 @@ TEST(Channel, ASendThatFailsLeavesTheCallerItsValue) {
   EXPECT_EQ(**channel.receive(), 1);
 }
 
+TEST(Channel, ASendThatFailsLeavesAValueThatHadToBeConverted) {
+  Channel<std::function<std::size_t()>, 1> tasks;
+  tasks.close();
+  auto task = [text = std::string(100, 'x')] { return text.size(); };
+  EXPECT_EQ(tasks.try_send(std::move(task)), SendStatus::closed);
+  EXPECT_EQ(task(), 100U);  // NOLINT(bugprone-use-after-move)
+}
+
+TEST(Channel, AViewThatEndsEarlyTakesNoMoreThanItShows) {
+  Channel<int, 4> numbers;
+  for (const int number : {1, 2, 3}) numbers.send(number);
+  int sum = 0;
+  for (const int number : numbers | std::views::take(2)) sum += number;
+  EXPECT_EQ(sum, 3);
+  EXPECT_EQ(numbers.try_receive(), 3);
+}
+
 TEST(Channel, DestroysWhatIsLeftAndSurvivesACopyThatThrows) {
   {
     Channel<Counted, 3> channel;

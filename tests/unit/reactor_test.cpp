@@ -413,6 +413,63 @@ TEST(Reactor, ACrowdOnLatchesIsWokenWhoeverLeaves) {
   EXPECT_EQ(std::ranges::count(got, true), left);
 }
 
+TEST(Reactor, AWaitThatNamesALatchTwiceLeavesItToTheNext) {
+  Latch latch;
+  Reactor reactor;
+  std::size_t which = 0;
+  Outcome got;
+  Task twice = await_into(which, reactor.wait_any(latch, latch));
+  const Task next = await_into(got, reactor.wait(latch));
+  twice = {};
+  settle(reactor);
+  latch.set();
+  settle(reactor);
+  EXPECT_EQ(got, true);
+}
+
+// Lets the others have turns until done(), and counts those.
+Task yield_until(Reactor& reactor, std::function<bool()> done, int& turns) {
+  for (; !done() && turns < 1000; ++turns) co_await reactor.sleep_for(0s);
+}
+
+Task begin_in_a_turn(Reactor& reactor, std::function<Task()> begin) {
+  co_await reactor.sleep_for(1ms);
+  const Task task = begin();
+  while (!task.done()) co_await reactor.sleep_for(1ms);
+}
+
+TEST(Reactor, ACrowdOnOneLatchResumesInAFewTurns) {
+  Latch latch;
+  Reactor reactor;
+  std::vector<Outcome> got(500);
+  std::vector<Task> tasks;
+  tasks.reserve(got.size());
+  for (Outcome& each : got) tasks.push_back(await_into(each, reactor.wait(latch)));
+  int turns = 0;
+  const Task busy = begin_in_a_turn(reactor, [&] {
+    latch.set();
+    return yield_until(reactor, [&] { return got.back().has_value(); }, turns);
+  });
+  reactor.run();
+  EXPECT_LT(turns, 5);
+}
+
+TEST(Reactor, ALabelThatIsHeldAcrossAWaitDoesNotStopOthersFromYielding) {
+  Latch latch;
+  Reactor reactor;
+  Outcome got;
+  std::optional<WaitLabel> label;
+  int turns = 0;
+  const Task waiter = await_into(got, reactor.wait(latch));
+  const Task busy = begin_in_a_turn(reactor, [&] {
+    label.emplace("request");
+    latch.set();
+    return yield_until(reactor, [&] { return got.has_value(); }, turns);
+  });
+  reactor.run();
+  EXPECT_LT(turns, 5);
+}
+
 TEST(Reactor, OneThatLeavesALatchDoesNotWakeTheCrowd) {
   Latch shutdown;
   ConditionVariable cv;

@@ -87,6 +87,7 @@ class WaitService final : public net::execution_context::service {
     const std::scoped_lock lock(mutex_);
     if (is_shut_down_) return wait.abandon();
     if (!handle_) {
+      loop_.interrupt();  // This makes its timer now, while a refusal concerns only one wait.
       handle_.emplace(net::prefer(executor, net::execution::outstanding_work.untracked),
                       loop_.native_handle());
     }
@@ -127,9 +128,8 @@ class WaitService final : public net::execution_context::service {
   void poll() {
     const std::scoped_lock lock(mutex_);
     is_watching_ = false;
-    const std::exception_ptr error = capture([this] { loop_.poll(); });
-    watch();
-    if (error) std::rethrow_exception(error);
+    // The system executor would end the program for an exception.
+    if (const std::exception_ptr error = capture([this] { loop_.poll(), watch(); })) loop_.fail_all(error);
   }
 
   std::mutex mutex_;

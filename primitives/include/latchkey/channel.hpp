@@ -225,19 +225,24 @@ class BasicChannel<Platform, T, kCapacity>::Iterator {
   using value_type = T;
   using difference_type = std::ptrdiff_t;
 
-  [[nodiscard]] T& operator*() const noexcept { return *item_; }
-  [[nodiscard]] bool operator==(std::default_sentinel_t /*end*/) const noexcept { return !item_; }
+  [[nodiscard]] T& operator*() const { return *current(); }
+  [[nodiscard]] bool operator==(std::default_sentinel_t /*end*/) const { return !current(); }
 
-  Iterator& operator++() {
+  Iterator& operator++() noexcept {
     item_.reset();
-    channel_->receive_into(item_);
     return *this;
   }
-  void operator++(int) { ++*this; }
+  void operator++(int) noexcept { ++*this; }
 
  private:
   friend BasicChannel;
-  explicit Iterator(BasicChannel& channel) : channel_(&channel) { ++*this; }
+  explicit Iterator(BasicChannel& channel) noexcept : channel_(&channel) {}
+
+  // It receives only when it is asked, since a view such as take() steps past the last item that it wants.
+  std::optional<T>& current() const {
+    if (!item_) channel_->receive_into(item_);
+    return item_;
+  }
 
   BasicChannel* channel_;
   mutable std::optional<T> item_;

@@ -41,14 +41,21 @@ class LatchSet final : public Awaited<Platform>, RingLink {
   }
 
   void cancel(const Waiter<Platform>& waiter, bool used_wake) noexcept override {
-    if (!leads_) return waiter.unwatch();
+    left_ = &waiter.table();
     IsSet is_set(*latch_);
-    static_cast<Awaited<Platform>&>(is_set).cancel(waiter, used_wake);
-    if (follower() != nullptr)
-      wake_now(waiter.table(), [this](auto& batch) { batch.add_if_watching(follower()->slot_, 0); });
+    leads_ ? static_cast<Awaited<Platform>&>(is_set).cancel(waiter, used_wake) : waiter.unwatch();
+  }
+
+  // If the Latch is set it goes on through the ring, up to a wait that has been woken already.
+  void wake_from(LatchSet& first) const noexcept {
+    wake_now(*left_, [&, is_set = latch_->is_set()](auto& batch) {
+      for (LatchSet* wait = &first; wait != nullptr && batch.add_if_watching(wait->slot_, 0) && is_set;)
+        wait = wait->follower();
+    });
   }
 
   BasicLatch<Platform>* latch_;
+  const Table<Platform>* left_ = nullptr;  // Set once this process has cancelled its op there.
   LatchSet* next_in_bucket_ = nullptr;
   SlotIndex slot_ = 0;
   bool leads_ = false;
@@ -74,7 +81,11 @@ class LatchWaits {
     wait.unlink();
     if (!std::exchange(wait.leads_, false)) return;
     Wait*& leader = leader_of(wait.latch_);
-    if (follower != nullptr) return lead(leader, *follower, wait.next_in_bucket_);
+    if (follower != nullptr) {
+      lead(leader, *follower, wait.next_in_bucket_);
+      if (wait.left_ != nullptr) wait.wake_from(*follower);
+      return;
+    }
     leader = wait.next_in_bucket_;
     --leaders_;
   }

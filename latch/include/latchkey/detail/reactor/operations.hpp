@@ -227,7 +227,7 @@ struct ForHold {
   }
 };
 
-// It arrives at its first look. From then on it breaks the Barrier if it leaves before the phase has ended.
+// It arrives at its first look. It breaks the Barrier if it leaves before the phase has ended.
 template <class Barrier>
 class BarrierOperation {
  public:
@@ -237,6 +237,7 @@ class BarrierOperation {
 
   void for_each_source(auto visit) { visit(*arrival_); }
   [[nodiscard]] bool try_complete() {
+    has_arrived_ = true;
     return (arrival_ ? *arrival_ : arrival_.emplace(barrier_.arrive())).try_complete();
   }
   [[nodiscard]] static bool next_stage() noexcept { return false; }
@@ -246,11 +247,13 @@ class BarrierOperation {
   }
   void discard() noexcept {
     if (arrival_) result(/*completed=*/false);
+    if (!std::exchange(has_arrived_, true)) barrier_.close();
   }
 
  private:
   Barrier& barrier_;
   std::optional<typename Barrier::Arrival> arrival_;
+  bool has_arrived_ = false;
 };
 
 struct ForBarrier {

@@ -6,8 +6,7 @@
 //            fired. So two coroutines that answer each other never queue, and their notifies stay on the fast
 //            path. This takes the place of a thread's spin.
 //   queued   Its op has been started. Nothing looks at it until its slot fires, its descriptor or death FIFO
-//   is
-//            reported, or its timer is due. That timer is for its deadline and for its own second look.
+//            is reported, or its timer is due. That timer is for its deadline and for its own second look.
 //   ready    One of those has happened, and it has its look in this turn or the next.
 //
 // A look may take a lock or an item, so a wait is finished at once after the look that completes it.
@@ -49,13 +48,15 @@ class WaitLoop {
     wait.state_ = State::fresh;
     ++size_;
     // A wait with a label of its own is queued now, while that label is the thread's newest.
-    if (user() != 0 && Runtime::label().data() == loop_label_) [[likely]] {
+    if (user() != 0 && (Runtime::label().data() == loop_label_ || must_yield(wait))) [[likely]] {
       fresh_.append(wait);
       return true;
     }
-    const bool ended = advance(wait);
+    if (advance(wait)) return false;
+    OnExit undo([&] { remove(wait); });
     if (armed_) keep_armed();
-    return !ended;
+    undo.dismiss();
+    return true;
   }
 
   // Takes a pending wait out, and passes on any wake that it had.
@@ -69,14 +70,12 @@ class WaitLoop {
   }
 
   void abandon_all() noexcept {
-    for (Group& group : forest_.groups()) group.ops.for_each([this](std::size_t id) { list(id); });
-    ready_.append_all(fresh_);
-    // Newest first, so that a wake is not handed down through all of them.
-    while (!ready_.is_alone()) {
-      Wait& wait = static_cast<Wait&>(ready_.previous());
-      cancel(wait);
-      wait.abandon();
-    }
+    cancel_all([](Wait& wait) { wait.abandon(); });
+  }
+
+  // For a loop that cannot go on, and has no caller to throw to.
+  void fail_all(const std::exception_ptr& error) {
+    cancel_all([&error](Wait& wait) { wait.error_ = error, wait.finish(); });
   }
 
   void run() {
@@ -184,7 +183,23 @@ class WaitLoop {
     });
   }
 
+  void cancel_all(auto end) {
+    for (Group& group : forest_.groups()) group.ops.for_each([this](std::size_t id) { list(id); });
+    ready_.append_all(fresh_);
+    // Newest first, so that a wake is not handed down through all of them.
+    while (!ready_.is_alone()) {
+      Wait& wait = static_cast<Wait&>(ready_.previous());
+      cancel(wait);
+      end(wait);
+    }
+  }
+
   // Turns.
+
+  // Such a wait might end at once, and its coroutine would then keep the others from their turns.
+  [[nodiscard]] bool must_yield(const Wait& wait) const {
+    return looks_at_once_ > kMostLooksAtOnce || wait.until().reached();
+  }
 
   void list(Wait& wait) noexcept {
     if (wait.is_alone()) ready_.append(wait);
@@ -329,7 +344,9 @@ class WaitLoop {
   void expire_timers() noexcept {
     const auto due = [this](Wait& wait) { list(wait); };
     steady_timers_.expire(now_, due);
-    if (!wall_timers_.empty()) wall_timers_.expire(Platform::now(CLOCK_REALTIME), due);
+    if (wall_timers_.empty()) return;
+    wall_timers_.expire(Platform::now(CLOCK_REALTIME), due);
+    wall_alarm_ = kAlready.at;  // It may have gone off just before the clock was set back.
   }
 
   // Gives timers and descriptors their turn while there is other work.

@@ -98,9 +98,16 @@ class ChannelCore {
       if (was_closed && side == Side::send) return {Readiness::closed};
       const Front front = ring_.front(side);
       if (front.is_ready()) return {Readiness::ready, front};
-      if (was_closed && !front.is_being_filled()) return {Readiness::closed};
+      if (was_closed && is_drained(front)) return {Readiness::closed};
       if (!front.is_held() || !skip_if_dead(side, front)) return {Readiness::blocked};
     }
+  }
+
+  // A sender that comes too late holds a cell for a moment, which must not make the Channel seem undrained.
+  [[gnu::noinline]] bool is_drained(Front front) noexcept {
+    if (drained_.load(std::memory_order_relaxed)) return true;
+    if (!front.is_being_filled()) drained_.store(true, std::memory_order_relaxed);
+    return !front.is_being_filled();
   }
 
   // Claims a cell, calls use(item) and releases it.
@@ -171,6 +178,7 @@ class ChannelCore {
   static constexpr unsigned kMostPauses = 256;
 
   typename Platform::template Atomic<bool> closed_{false};
+  typename Platform::template Atomic<bool> drained_{false};
   std::array<Waiters, 2> waiters_;
   Ring<Platform, T, kCapacity> ring_;
 };

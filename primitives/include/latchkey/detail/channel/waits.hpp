@@ -40,11 +40,12 @@ struct Observe {
 };
 
 // Refers to the caller's value, and leaves it alone unless it is sent. If making a T of it may throw, it does
-// that at once, so that nothing can fail while a cell is held.
+// that at once, so that nothing can fail while a cell is held: from a copy, unless the value can only be
+// moved.
 template <class T, class Value>
 class Send {
  public:
-  explicit Send(Value&& value) : value_(std::forward<Value>(value)) {}
+  explicit Send(Value&& value) : value_(static_cast<Given>(value)) {}
 
   bool operator()(auto& core) {
     if (outcome_ == Readiness::blocked) outcome_ = core.try_send(static_cast<Held&&>(value_));
@@ -54,6 +55,11 @@ class Send {
 
  private:
   using Held = std::conditional_t<std::is_nothrow_constructible_v<T, Value>, Value&&, T>;
+  using Original = const std::remove_reference_t<Value>&;
+  using Given =
+      std::conditional_t<!std::is_reference_v<Held> && std::copy_constructible<std::remove_cvref_t<Value>> &&
+                             std::constructible_from<T, Original>,
+                         Original, Value&&>;
 
   Held value_;
   Readiness outcome_ = Readiness::blocked;

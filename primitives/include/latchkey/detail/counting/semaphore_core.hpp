@@ -90,6 +90,7 @@ class SemaphoreCore {
     Hold<Platform>& hold = region.holds[index];
     if (!incarnation_.is_named_by(hold.stake())) return true;
     return Bucket<Platform>::try_locked(region, this, [&](auto /*has_waiter*/) {
+      if (!incarnation_.is_named_by(hold.stake())) return;  // Getting the lock may have taken long.
       finish_last_move(region);
       const Stake stake = hold.stake();
       if (!stake.is(Kind::permits)) return;

@@ -52,7 +52,8 @@ struct Due {
 // What a release makes of a word whose first in line is to be woken.
 template <class Platform, FairWord Word>
 [[gnu::noinline]] std::uint64_t waking(const void* object, std::uint64_t bits) noexcept {
-  // Partner: the compare-and-swap in join_line(). The waiter that has set the flag is then seen in its bucket.
+  // Partner: the compare-and-swap in join_line(). The waiter that has set the flag is then seen in its
+  // bucket.
   Platform::fence(std::memory_order_acquire);
   const Nanos now = Platform::now(CLOCK_MONOTONIC);
   auto word = std::bit_cast<Word>(bits);
