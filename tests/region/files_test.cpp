@@ -468,7 +468,7 @@ TEST_F(Files, AFullDiskIsAnErrorAtOnceAndNeverLater) {
     EXPECT_TRUE(refuses(ENOSPC, "bytes", [&] { static_cast<void>(create()); }));
     EXPECT_THAT(names_in(home), IsEmpty());
     {
-      const SharedRegion region = create({.waiters = 8, .members = 8, .extra_bytes = 65536});
+      const SharedRegion region = create({.waiters = 8, .members = 8, .extra_bytes = 65536, .holds = 8});
       fill_disk();
       std::ranges::fill(region.extra(), std::byte{1});
       expect_works(open());

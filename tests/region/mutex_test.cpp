@@ -47,6 +47,7 @@ TYPED_TEST_SUITE(SharedLock, SharedLocks);
 TYPED_TEST(SharedLock, PassesFromProcessToProcessWithNoSecondLook) {
   look_every(this->region, 100h);
   std::vector<Child> writers;
+  writers.reserve(3);
   this->lock.lock();
   for (int i = 0; i < 3; ++i) {
     writers.push_back(sleeping_child([&] {
@@ -94,6 +95,7 @@ TYPED_TEST(SharedLock, StaysMarkedUntilItHasBeenRepaired) {
 TYPED_TEST(SharedLock, OnlyTheFirstInLineWatchesForADeathAndItTellsTheRest) {
   Child holder = idle_child([&] { this->lock.lock(); });
   std::vector<Child> sleepers;
+  sleepers.reserve(3);
   for (int i = 0; i < 3; ++i) {
     sleepers.push_back(sleeping_child([&] {
       if (i != 0) look_every(this->region, 100h);

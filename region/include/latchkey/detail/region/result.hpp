@@ -4,6 +4,7 @@
 
 #include <latchkey/detail/os/errors.hpp>
 
+#include <algorithm>
 #include <array>
 #include <charconv>
 #include <cstdint>
@@ -38,7 +39,8 @@ class [[nodiscard]] Error {
   }
   void append(std::uint64_t number) noexcept {
     std::array<char, 20> digits{};
-    append({digits.data(), std::to_chars(digits.data(), digits.data() + digits.size(), number).ptr});
+    std::to_chars(digits.data(), digits.data() + digits.size(), number);
+    append({digits.data(), static_cast<std::size_t>(std::ranges::find(digits, '\0') - digits.begin())});
   }
 
   int code_ = 0;
