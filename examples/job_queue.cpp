@@ -20,7 +20,7 @@ using Queue = latchkey::Region<std::array<Job, 100>>;
 
 void attempt(Job& job, long input, const latchkey::RegionGuard& guard) {
   if (job.result != 0) return;
-  if (guard.owner_died()) std::cout << "job " << input << " is delivered again" << std::endl;
+  if (guard.owner_died()) std::cout << "job " << input << " is delivered again\n";
   if (++job.attempts == 1 && input == 42) ::raise(SIGKILL);  // Bad luck.
   job.result = input * input;
 }
