@@ -86,11 +86,13 @@ void add_shape(const std::string& workload, const std::string& name, LockShape s
 template <class Lock>
 void add_per_request(const std::string& workload, const std::string& name) {
   add(workload, name, [](auto& state) {
-    repeat(state, 1000, [](std::uint64_t) {
+    const auto serve = [](std::uint64_t) {
       Guarded<Lock> request;
       benchmark::DoNotOptimize(&request);
       for (const bool writes : {true, false, false, true}) request.use(writes, 0, [] {});
-    });
+    };
+    // In a process that has never had a second thread, glibc's locks use no locked instruction.
+    start(Core::either, [&] { repeat(state, 1000, serve); });
   });
 }
 
