@@ -179,8 +179,15 @@ class LATCHKEY_ANALYSIS(capability("mutex")) BasicSharedMutex {
     const Word seen = peek();
     const bool is_counted = seen.is_open() && !seen.recorded && seen.streak + 1U < Platform::kCountedReads &&
                             seen.value != detail::kLargestValue && !Runtime::may_be_in_region(this);
-    return (is_counted && try_replace(word_, seen, seen.plus({.value = 1, .streak = 1}))) ||
-           read_slowly(until...);
+    return (is_counted && try_count(seen, seen.plus({.value = 1, .streak = 1}))) || read_slowly(until...);
+  }
+
+  // Two cores that take turns at the word are slower than one alone, so the loser stands back.
+  [[gnu::always_inline]] bool try_count(Word seen, Word next) noexcept {
+    constexpr int kPauses = 24;
+    if (try_replace(word_, seen, next)) return true;
+    for (int i = 0; i < kPauses; ++i) detail::relax();
+    return false;
   }
 
   [[gnu::noinline]] bool read_slowly(const auto&... until) {
@@ -189,7 +196,7 @@ class LATCHKEY_ANALYSIS(capability("mutex")) BasicSharedMutex {
     if (seen.is_open()) [[likely]] {
       if (region != nullptr) {
         if (seen.recorded && try_hold(*region)) return true;
-      } else if ((seen.recorded && try_record()) || try_replace(word_, seen, with_reader(seen))) {
+      } else if ((seen.recorded && try_record()) || try_count(seen, with_reader(seen))) {
         return true;
       }
     }
