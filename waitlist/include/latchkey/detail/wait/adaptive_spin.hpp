@@ -61,10 +61,8 @@ class AdaptiveSpin {
   static constexpr Nanos kWorthwhile = 25 * kMicrosecond;
   // Long enough for a parked partner to wake and answer, so that two threads can stop parking together.
   static constexpr Nanos kPartnerWakes = 60 * kMicrosecond;
-  // A longer step has given the core to other threads.
+  // About a context switch. The rest of a longer step was other threads' time.
   static constexpr Nanos kOwnShare = 1500;
-  // What such a step counts as: a switch away and one back. Less lets idle workers fill a core with yields.
-  static constexpr Nanos kSwitch = 4 * kMicrosecond;
   static constexpr Nanos kShortPark = 150 * kMicrosecond;
   // A crowd that shares a core takes its turns within this time. Wakes that are rarer gain nothing by a
   // yield.
@@ -100,7 +98,7 @@ class AdaptiveSpin {
       while (step == Step::again && spent < (parked_briefly ? kPartnerWakes : kWorthwhile)) {
         const Nanos before = now;
         step = take_step();
-        spent += now - before < kOwnShare ? now - before : kSwitch;
+        spent += std::min(now - before, kOwnShare);
       }
       strategy.record(step == Step::found && spent <= kWorthwhile);
       return step == Step::found;
