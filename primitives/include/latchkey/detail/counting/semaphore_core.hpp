@@ -88,9 +88,10 @@ class SemaphoreCore {
   // Moves back whatever permits a hold has. Returns false if the Bucket is locked.
   bool try_take_back(const Table<Platform>& region, HoldIndex index) noexcept {
     Hold<Platform>& hold = region.holds[index];
-    if (!incarnation_.is_named_by(hold.stake())) return true;
+    const auto is_anothers = [&] { return !incarnation_.is_named_by(hold.stake()); };
+    if (is_anothers()) return true;
     return Bucket<Platform>::try_locked(region, this, [&](auto /*has_waiter*/) {
-      if (!incarnation_.is_named_by(hold.stake())) return;  // Getting the lock may have taken long.
+      if (is_anothers()) return;  // Getting the lock may have taken long.
       finish_last_move(region);
       const Stake stake = hold.stake();
       if (!stake.is(Kind::permits)) return;
