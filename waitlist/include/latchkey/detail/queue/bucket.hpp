@@ -24,6 +24,7 @@ class alignas(64) Bucket {
   static bool enqueue(const Waiter<Platform>& waiter, const void* object, WaitMode mode) noexcept {
     const Table<Platform>& table = waiter.table();
     // A waker that still found the token has left it to this waiter to look again.
+    // Survives mutation: in every check, the waiter's next change to its object orders the same.
     const std::uint64_t state = waiter.slot().state.fetch_and(~kHasWakeToken, std::memory_order_acquire);
     bool first = (state & kHasWakeToken) != 0;
     if ((state & kQueued) != 0) return first;

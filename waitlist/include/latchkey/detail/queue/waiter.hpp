@@ -60,6 +60,7 @@ class Waiter {
 
   // Whether it has some of these flags, and has not been woken in place.
   [[nodiscard]] bool is_unwoken(std::uint64_t flags) const noexcept {
+    // Survives mutation: a woken waiter that missed the waker's change would only queue and look again.
     const std::uint64_t state = slot().state.load(std::memory_order_acquire);
     return (state & flags) != 0 && (state & kHasWakeToken) == 0;
   }
