@@ -34,6 +34,7 @@ need() {
 refused() {
   local text=$1
   shift
+  [[ ${cxx[*]} != *clang* ]] || set -- -ferror-limit=0 "$@" # Some checks count dozens of errors.
   if LC_ALL=C "${cxx[@]}" "${includes[@]}" -fsyntax-only -xc++ "$@" - 2>errors; then
     fail "it compiles, where '$text' was expected"
   fi

@@ -153,7 +153,7 @@ process_local_members() {
       echo "struct S$((++number)) { long first; $member }; auto r$number = latchkey::Region<S$number>::anonymous();"
     done
   } >members.cpp
-  refused 'static assert' -std=c++20 "$@" <members.cpp
+  refused 'static assert' -std=c++20 <members.cpp
   errors_say "${hints[@]}"
   for member in $(seq "$number"); do
     grep -qw "S$member" errors || fail "this compiles: $(grep -w "S$member" members.cpp)"

@@ -26,7 +26,7 @@ install_checks = {
   'docs_code': ['docs.sh', ['code']],
 }
 clang_checks = {
-  'process_local_members_with_clang': ['headers.sh', ['process_local_members', '-ferror-limit=0']],
+  'process_local_members_with_clang': ['headers.sh', ['process_local_members']],
   'headers_with_libcxx': ['headers.sh', ['with_libcxx']],
   'thread_safety': ['headers.sh', ['thread_safety']],
   'headers_in_use_with_clang': ['headers.sh', ['in_use', 'c++20']],  # Its -Wconversion covers signs too.
