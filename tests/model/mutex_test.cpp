@@ -124,7 +124,6 @@ TEST(Mutex, AWaiterThatTakesItBeforeItIsWokenWakesTheNext) {
   });
 }
 
-// Case 36.
 TEST(Mutex, AWaiterThatIsPickedAsItGivesUpStrandsNobody) {
   check(kLongRace, [] {
     Process process;
@@ -142,7 +141,6 @@ TEST(Mutex, AWaiterThatIsPickedAsItGivesUpStrandsNobody) {
   });
 }
 
-// Case 34.
 TEST(Mutex, MayBeDestroyedByItsNextOwner) {
   check(within(3), [] {
     Process process;

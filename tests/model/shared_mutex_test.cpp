@@ -101,7 +101,6 @@ TEST(SharedMutex, AWaitingWriterHoldsBackNewReadersWhoComeBeforeTheNextWriter) {
   });
 }
 
-// Case 35.
 TEST(SharedMutex, AWriterThatGivesUpLetsTheReadersBehindItIn) {
   check(within(1), [] {
     Process process(kWithRecords);
@@ -116,7 +115,6 @@ TEST(SharedMutex, AWriterThatGivesUpLetsTheReadersBehindItIn) {
   });
 }
 
-// Case 37.
 TEST(SharedMutex, AReaderThatGivesUpIsNotCounted) {
   check(kLongRace, [] {
     Process process(kWithRecords);

@@ -83,7 +83,7 @@ TYPED_TEST(AnyMutex, ServesSleepersInOrderAndLeavesTheOthersAsleep) {
   EXPECT_EQ(served, (std::vector{0, 1, 2, 3}));
 }
 
-// Case 32. The waiter is held still, so nothing but the reservation can keep the other thread out.
+// The waiter is held still, so nothing but the reservation can keep the other thread out.
 TYPED_TEST(AnyMutex, IsKeptForAWaiterThatIsDue) {
   this->lock.lock();
   Sleeper waiter([&] { const std::scoped_lock held(this->lock); });
@@ -93,7 +93,7 @@ TYPED_TEST(AnyMutex, IsKeptForAWaiterThatIsDue) {
   EXPECT_FALSE(this->lock.try_lock());
 }
 
-// Case 33. After a hand-off of 5 ms, running threads may overtake for longer than this test needs.
+// After a hand-off of 5 ms, running threads may overtake for longer than this test needs.
 TYPED_TEST(AnyMutex, MayBeOvertakenAgainAfterAHandOff) {
   TypeParam& lock = this->lock;
   Latch has_it;
@@ -118,7 +118,6 @@ TYPED_TEST(AnyMutex, MayBeOvertakenAgainAfterAHandOff) {
   EXPECT_TRUE(overtaking.owns_lock() || steady_clock::now() - handed_off > 20ms);
 }
 
-// Case 34.
 TYPED_TEST(AnyMutex, MayBeUnmappedByItsNextOwnerWhileTheLastIsInsideUnlock) {
   SKIP_WITHOUT_STEPPING();
   for (const bool has_dropped_fence : {false, true}) {

@@ -68,7 +68,6 @@ TEST_P(Readers, WaitInEveryWay) {
   lock.unlock();
   readers.clear();
 
-  // Case 37.
   lock.lock();
   for (const auto& wait : std::span(waits).subspan(2)) readers.emplace_back([&] { EXPECT_FALSE(wait()); });
   stop.request_stop();
@@ -78,7 +77,6 @@ TEST_P(Readers, WaitInEveryWay) {
   EXPECT_TRUE(can_write(lock));
 }
 
-// Cases 35 and 36.
 TEST_P(Readers, GoOnWhenTheWriterBeforeThemGivesUp) {
   const std::shared_lock reading(lock);
   std::stop_source stop;
@@ -124,7 +122,6 @@ TEST_P(Readers, UpgradeOnlyWhenAloneAndDowngrade) {
   EXPECT_TRUE(can_write(lock));
 }
 
-// Case 38.
 TEST_P(Readers, HoldTwoHundredAtOnceAndLetGoInAnyOrder) {
   std::vector<SharedMutex> locks(200);
   std::vector<SharedMutex*> held;
@@ -200,7 +197,6 @@ TEST_P(Readers, AbortIfTheyUnlockWhatTheyDoNotHold) {
   EXPECT_DEATH(std::ignore = lock.try_upgrade(), "does not hold");
 }
 
-// Case 38.
 TEST(ReaderRecords, OfThreadsThatHaveExitedAreUsedAgain) {
   SharedMutex lock;
   const auto read = [&] { const std::shared_lock reading(lock); };
