@@ -83,7 +83,7 @@ class LockPlay {
 
   void release(bool own) {
     if (std::exchange(written_, false)) {
-      detail::LockAccess::unlock(lock_);
+      std::exchange(is_awaited_, false) ? detail::LockAccess::unlock(lock_) : lock_.unlock();
     } else if (own && own_reads_ != 0) {
       --own_reads_, lock_.unlock_shared();
     } else if (!tickets_.empty()) {
@@ -92,6 +92,7 @@ class LockPlay {
   }
 
   void change_mode(bool is_quiet) {
+    if (is_awaited_) return;
     if (std::exchange(written_, false)) {
       lock_.downgrade(), ++own_reads_;
     } else if (own_reads_ != 0) {
@@ -109,7 +110,7 @@ class LockPlay {
       require(std::all_of(line_.begin(), wait,
                           [&](const Wait& earlier) { return earlier.reader && wait->reader; }),
               "sleepers are served in order");
-      wait->reader ? tickets_.push_back(wait->reader->ticket()) : void(written_ = true);
+      wait->reader ? tickets_.push_back(wait->reader->ticket()) : void(written_ = is_awaited_ = true);
       line_.erase(wait);
     }
     require(line_.empty() || written_ || (line_.front().writer && reads() != 0), "nobody waits in vain");
@@ -117,6 +118,7 @@ class LockPlay {
 
   SharedMutex& lock_;
   bool written_ = false;
+  bool is_awaited_ = false;  // That write hold belongs to no thread.
   std::size_t own_reads_ = 0;
   std::vector<std::uint32_t> tickets_;
   std::list<Wait> line_;

@@ -123,7 +123,8 @@ TEST_P(Readers, UpgradeOnlyWhenAloneAndDowngrade) {
 }
 
 TEST_P(Readers, HoldTwoHundredAtOnceAndLetGoInAnyOrder) {
-  std::vector<SharedMutex> locks(200);
+  // ThreadSanitizer follows at most 64 locks of one thread.
+  std::vector<SharedMutex> locks(sanitized() ? 50 : 200);
   std::vector<SharedMutex*> held;
   for (SharedMutex& each : locks) prepare(each);
   for (SharedMutex& each : locks) each.lock_shared(), held.push_back(&each);
