@@ -32,7 +32,7 @@ class LockPlay {
         break;
       case 2:  // Enough to change how readers are kept.
         for (unsigned left = is_quiet ? 1U << script.below(13) : 0; left > 0; --left)
-          lock_.lock_shared(), lock_.unlock_shared();
+          require(lock_.try_lock_shared(), "a quiet lock can be read"), lock_.unlock_shared();
         break;
       case 3:
         if (line_.size() < 12 && reads() <= 20) line_.emplace_back(lock_, script.flip());
