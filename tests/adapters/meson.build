@@ -4,7 +4,6 @@ foreach name : ['absl_time', 'boost', 'liburcu-qsbr', 'libuv']
 endforeach
 
 adapter_sources = files(
-  'asio_test.cpp',
   'event_loop_test.cpp',
   'libraries_test.cpp',
   'reactor_in_libuv_test.cpp',
@@ -13,6 +12,8 @@ adapter_sources = files(
 if examples.length() > 0
   adapter_sources += files('examples_test.cpp')
 endif
+# Last, since use_future leaves threads behind, after which ThreadSanitizer lets no forked child start one.
+adapter_sources += files('asio_test.cpp')
 
 # Asio has fences, of which GCC warns under ThreadSanitizer.
 asio_args = meson.get_compiler('cpp').get_id() == 'gcc' ? ['-Wno-tsan'] : []
