@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""tidy.py BUILD FILE... runs clang-tidy on each file once, on all cores.
+"""tidy.py BUILD CHECKS FILE... runs clang-tidy on each file once, on all cores. CHECKS amends .clang-tidy's.
 
 Unlike run-clang-tidy, it checks a file that is in a unity build through that, and a file that several targets
 share only once. The headers, which take most of the time, are then parsed far less often.
@@ -16,7 +16,8 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 build = Path(sys.argv[1]).resolve()
-files = {Path(name).resolve() for name in sys.argv[2:]}
+checks = sys.argv[2]
+files = {Path(name).resolve() for name in sys.argv[3:]}
 
 commands = {}
 for command in json.loads((build / "compile_commands.json").read_text()):
@@ -35,10 +36,7 @@ units = {unit: members for unit, members in units.items() if members & files}
 
 def tidy(unit: Path) -> bool:
     arguments = ["clang-tidy-22", "--quiet", "-p", database, f"--config-file={ROOT / '.clang-tidy'}", unit]
-    # The analyzer spends minutes on the branches of test macros.
-    is_test = any(member.relative_to(ROOT).parts[0] in ("tests", "fuzz", "bench") for member in units[unit])
-    unwanted = ["-clang-analyzer-*"] * is_test + ["-bugprone-suspicious-include"] * unit.is_relative_to(build)
-    arguments.append("--checks=" + ",".join(unwanted))
+    arguments.append("--checks=" + checks + ",-bugprone-suspicious-include" * unit.is_relative_to(build))
     start = time.monotonic()
     result = subprocess.run(arguments, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, check=False)
     findings = result.stdout if result.returncode else ""

@@ -4,34 +4,33 @@ if get_option('b_sanitize') != 'none' or meson.is_cross_build()
 endif
 
 # Each is a script and its arguments, of which the first names the function to run.
-install_checks = {
+quick_checks = {
   'installed': ['packaging.sh', ['installed']],
-  'fetch_content': ['packaging.sh', ['fetch_content']],
-  'wrap': ['packaging.sh', ['wrap']],
-  'copied': ['packaging.sh', ['copied']],
-  'from_archive': ['packaging.sh', ['from_archive']],
-  'headers_alone': ['headers.sh', ['alone', 'c++20']],
   'headers_in_use': ['headers.sh', ['in_use', 'c++2b', '-O0']],
-  'headers_beside_others': ['headers.sh', ['beside_others']],
   'unsupported': ['headers.sh', ['unsupported']],
   'mistakes': ['headers.sh', ['mistakes']],
   'process_local_members': ['headers.sh', ['process_local_members']],
-  'fingerprints': [
-    'headers.sh',
-    ['fingerprints', 'clang++-19', 'clang++-19 -stdlib=libc++ -fexperimental-library'],
-  ],
   'linking': ['linking.sh', ['with', 'bfd gold lld']],
   'script_packages': ['scripts.sh', ['packages']],
   'docs_links': ['docs.sh', ['links']],
   'docs_code': ['docs.sh', ['code']],
 }
+gcc_checks = {
+  'fetch_content': ['packaging.sh', ['fetch_content']],
+  'wrap': ['packaging.sh', ['wrap']],
+  'copied': ['packaging.sh', ['copied']],
+  'from_archive': ['packaging.sh', ['from_archive']],
+  'fingerprints': [
+    'headers.sh',
+    ['fingerprints', 'clang++-19', 'clang++-19 -stdlib=libc++ -fexperimental-library'],
+  ],
+}
 clang_checks = {
-  'process_local_members_with_clang': ['headers.sh', ['process_local_members']],
   'headers_with_libcxx': ['headers.sh', ['with_libcxx']],
   'thread_safety': ['headers.sh', ['thread_safety']],
-  'headers_in_use_with_clang': ['headers.sh', ['in_use', 'c++20']],  # Its -Wconversion covers signs too.
 }
-long_checks = {
+checks_of_both = {
+  'headers_beside_others': ['headers.sh', ['beside_others']],
   'headers_alone_c++20': ['headers.sh', ['alone', 'c++20']],
   'headers_alone_c++23': ['headers.sh', ['alone', 'c++2b']],
   'headers_in_use_c++20': ['headers.sh', ['in_use', 'c++20', '-O2']],
@@ -41,10 +40,9 @@ long_checks = {
 }
 
 foreach batch : [
-  {'checks': install_checks, 'cxx': ' '.join(meson.get_compiler('cpp').cmd_array()), 'suite': 'install'},
-  {'checks': clang_checks, 'cxx': 'clang++-19', 'suite': 'install'},
-  {'checks': long_checks, 'cxx': 'g++', 'suite': 'long'},
-  {'checks': long_checks, 'cxx': 'clang++-19', 'suite': 'long'},
+  {'checks': quick_checks, 'cxx': ' '.join(meson.get_compiler('cpp').cmd_array()), 'suite': 'install'},
+  {'checks': checks_of_both + gcc_checks, 'cxx': 'g++', 'suite': 'long'},
+  {'checks': checks_of_both + clang_checks, 'cxx': 'clang++-19', 'suite': 'long'},
 ]
   foreach name, command : batch['checks']
     test(

@@ -14,6 +14,7 @@ model_engine = static_library(
   cpp_args: '-U_FORTIFY_SOURCE',
   pic: false,  # Or GCC would not inline this_thread(), which every step calls.
   dependencies: [latchkey_dep, gtest_dep],
+  override_options: one_unit,
 )
 model_dep = declare_dependency(link_with: model_engine, include_directories: '..', dependencies: [latchkey_dep, gtest_dep])
 

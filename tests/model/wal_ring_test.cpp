@@ -206,7 +206,7 @@ TEST(WalRing, AnAbortInMidRecordLeavesAValidPrefix) {
 }
 
 TEST(WalRing, AnAbortEndsTheWaitsForADeadClient) {
-  check(kSearch, [] {
+  check(Search{.preemptions = -1, .deep_preemptions = 0, .random = 5000}, [] {
     Process process;
     Server server;
     bool acknowledged = false;

@@ -4,6 +4,7 @@ plugin_object = static_library(
   dependencies: latchkey_dep,
   include_directories: '..',
   gnu_symbol_visibility: 'inlineshidden',
+  override_options: ['optimization=0'],
 ).extract_objects('plugin.cpp')
 
 plugins = []
