@@ -289,7 +289,7 @@ class Storm : public RegionTest {
     }
     if (arena->credits.load(std::memory_order_relaxed) != debits) detail::die("the lock had two holders");
     arena->debits.store(debits + 1, std::memory_order_relaxed);
-    for (int i = 0; i < 20; ++i) detail::relax();
+    detail::relax(20);
     arena->credits.fetch_add(1, std::memory_order_relaxed);
   }
 

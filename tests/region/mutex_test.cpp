@@ -13,7 +13,7 @@ template <class Lock>
 struct Ledger {
   void write() {
     debits.store(credits.load(std::memory_order_relaxed) + 1, std::memory_order_relaxed);
-    for (int i = 0; i < 5; ++i) detail::relax();
+    detail::relax(5);
     credits.store(debits.load(std::memory_order_relaxed), std::memory_order_relaxed);
   }
   [[nodiscard]] bool is_whole() const {

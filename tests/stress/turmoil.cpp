@@ -93,7 +93,7 @@ void dawdle() {
   if (dice == 1) std::ignore = signals_handled.wait_for(random_timeout(), signals_handled.value() + 1);
   if (dice == 2) std::this_thread::yield();
   if (dice < 192) return;
-  for (unsigned spins = random_below(1U << random_below(10)); spins > 0; --spins) detail::relax();
+  detail::relax(random_below(1U << random_below(10)));
 }
 
 }  // namespace latchkey::test

@@ -12,7 +12,7 @@ struct FakeMachine {
   static inline FakeMachine* self;
 
   static Nanos now(clockid_t /*clock*/) { return self->time; }
-  static void relax() { self->time += 20; }
+  static void relax(unsigned times) { self->time += detail::Nanos{20} * times; }
   static void yield() { ++self->yields, self->time += self->yield_takes; }
   static bool has_normal_priority() { return self->normal_priority; }
   static bool may_spin() { return self->spinning_allowed; }

@@ -264,9 +264,10 @@ class BasicConditionVariable<Platform>::When final : public detail::Awaited<Plat
   [[nodiscard]] bool is_polled() const noexcept override { return true; }
 
   void enqueue(Waiter& waiter) override {
-    cv_->queue_.enqueue(waiter.table(), waiter.index(), role_ == Role::observer ? 0 : 1, Policy{}, [&] {
-      cv_->gate_.admit(waiter, 0, /*needs_fence=*/role_ != Role::thread_with_lock);
-    });
+    cv_->queue_.enqueue(waiter.table(), waiter.index(), role_ == Role::observer ? 0 : 1, Policy{},
+                        [&](auto& /*queue*/) {
+                          cv_->gate_.admit(waiter, 0, /*needs_fence=*/role_ != Role::thread_with_lock);
+                        });
   }
 
   void cancel(const Waiter& waiter, bool used_wake) noexcept override {

@@ -163,8 +163,9 @@ class BasicWatermark<Platform>::AtLeast final : public detail::Awaited<Platform>
   AtLeast(BasicWatermark& mark, std::uint64_t target) noexcept : mark_(&mark), target_(target) {}
 
   void enqueue(Waiter& waiter) override {
-    mark_->queue_.enqueue(waiter.table(), waiter.index(), target_, Policy{mark_},
-                          [&] { mark_->gate_.admit(waiter, target_, /*needs_fence=*/true); });
+    mark_->queue_.enqueue(waiter.table(), waiter.index(), target_, Policy{mark_}, [&](auto& /*queue*/) {
+      mark_->gate_.admit(waiter, target_, /*needs_fence=*/true);
+    });
   }
 
   void cancel(const Waiter& waiter, bool used_wake) noexcept override {

@@ -184,9 +184,9 @@ class LATCHKEY_ANALYSIS(capability("mutex")) BasicSharedMutex {
 
   // Two cores that take turns at the word are slower than one alone, so the loser stands back.
   [[gnu::always_inline]] bool try_count(Word seen, Word next) noexcept {
-    constexpr int kPauses = 24;
+    constexpr unsigned kPauses = 24;
     if (try_replace(word_, seen, next)) return true;
-    for (int i = 0; i < kPauses; ++i) detail::relax();
+    detail::relax(kPauses);
     return false;
   }
 

@@ -82,7 +82,7 @@ class LATCHKEY_ANALYSIS(capability("mutex")) BasicSpinLock {
   }
 
   [[gnu::noinline]] bool lock_slow(const Table* region, const auto&... until) {
-    if (region != nullptr && !region->is_member()) region->members->require_membership();
+    if (region != nullptr) region->require_member();
     const Outcome outcome = contend(region, Until(until...), /*take_over=*/false);
     if (outcome != Outcome::owner_dead) return outcome == Outcome::taken;
     detail::refuse_dead_holders_lock();

@@ -95,7 +95,8 @@ class [[nodiscard]] RegionGuard {
   void count_exceptions() noexcept { exceptions_ = std::min(exceptions_, std::uncaught_exceptions()); }
 
   void release(bool keep_mark) noexcept {
-    if (holds()) std::visit([keep_mark](auto* lock) { detail::LockAccess::unlock(*lock, keep_mark); }, lock_);
+    if (holds())
+      std::visit([keep_mark](auto* lock) { detail::LockAccess::release(*lock, keep_mark); }, lock_);
     holder_ = 0;
   }
 

@@ -5,6 +5,7 @@
 #pragma once
 
 #include <latchkey/detail/reactor/ring.hpp>
+#include <latchkey/detail/util/hash_address.hpp>
 #include <latchkey/latch.hpp>
 
 #include <vector>
@@ -99,8 +100,7 @@ class LatchWaits {
 
   // The link that names it, or else the null one at the end of its bucket.
   Wait*& leader_of(const void* latch) noexcept {
-    const std::uint64_t hash = reinterpret_cast<std::uintptr_t>(latch) * 0x9E3779B97F4A7C15;
-    Wait** link = &buckets_[hash >> (64 - std::countr_zero(buckets_.size()))];
+    Wait** link = &buckets_[hash_address(latch, std::countr_zero(buckets_.size()))];
     while (*link != nullptr && (*link)->latch_ != latch) link = &(*link)->next_in_bucket_;
     return *link;
   }

@@ -64,8 +64,9 @@ class ChannelCore {
 
   // An observer is woken by every release, and uses up no wake.
   void enqueue(Side side, Waiter<Platform>& waiter, bool observes) noexcept {
-    waiters(side).queue.enqueue(waiter.table(), waiter.index(), observes ? 0 : 1, OldestFirst{},
-                                [&] { waiters(side).gate.admit(waiter, 0, /*needs_fence=*/true); });
+    waiters(side).queue.enqueue(
+        waiter.table(), waiter.index(), observes ? 0 : 1, OldestFirst{},
+        [&](auto& /*queue*/) { waiters(side).gate.admit(waiter, 0, /*needs_fence=*/true); });
     // A holder that dies wakes nobody, so whoever waits for one takes its second look soon.
     if (waiter.table().shared() && ring_.front(side).is_held()) {
       waiter.look_again_after(Platform::now(CLOCK_MONOTONIC));
@@ -128,15 +129,14 @@ class ChannelCore {
         return Readiness::ready;
       }
       // Two cores that take turns cell by cell are slower than one alone, so the loser stands back.
-      for (unsigned i = 0; i < pauses; ++i) relax();
+      relax(pauses);
     }
   }
 
   [[nodiscard]] MemberId this_member() const {
     const Table<Platform>& table = Runtime<Platform>::table_of(this);
     if (!kFitsRegion<T> && table.shared()) misuse("a Channel in a Region needs a trivially copyable type");
-    if (table.self == 0) table.members->require_membership();
-    return table.self;
+    return table.require_member();
   }
 
   // Returns whether the holder was dead. Outside a Region that is a thread that a fork left in the parent.

@@ -29,8 +29,7 @@ class Holds {
   // Takes a hold on the object. Whoever changes the object and then calls holder() sees it, unless a later
   // load of the object sees that change.
   [[gnu::always_inline]] HoldIndex take() const {
-    if (!table_.is_member()) [[unlikely]]
-      table_.members->require_membership();
+    table_.require_member();
     const HoldIndex last = Runtime<Platform>::reader().last_hold;
     return offset_ < kFurthestObject && last < extent() && try_take(last) ? last : search();
   }

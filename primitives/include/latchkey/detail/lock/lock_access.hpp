@@ -20,7 +20,8 @@ struct LockAccess {
     return lock.take(&region, /*take_over=*/true, until...);
   }
 
-  static void unlock(auto& lock, bool keep_mark) noexcept { lock.release(keep_mark); }
+  // Ends the hold that take_over() has made. With `keep_mark` the next holder too is told of the death.
+  static void release(auto& lock, bool keep_mark) noexcept { lock.release(keep_mark); }
 
   // For a SpinLock: the member that holds it, or zero.
   static MemberId holder(const auto& lock) noexcept { return lock.holder(); }

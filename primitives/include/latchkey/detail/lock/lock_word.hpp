@@ -74,10 +74,7 @@ using LockAtomic = typename Platform::template Atomic<std::uint64_t>;
 // What a lock's word calls this process: zero outside a Region.
 template <class Platform>
 MemberId member_in(const Table<Platform>* region) {
-  if (region == nullptr) return 0;
-  if (!region->is_member()) [[unlikely]]
-    region->members->require_membership();
-  return region->self;
+  return region == nullptr ? 0 : region->require_member();
 }
 
 // In the child of a fork, a hold in a Region is still the parent's.

@@ -5,6 +5,7 @@
 #pragma once
 
 #include <latchkey/condition_variable.hpp>
+#include <latchkey/detail/util/hash_address.hpp>
 
 namespace latchkey::detail {
 
@@ -83,7 +84,7 @@ class alignas(128) ReaderRecord {
   static std::uintptr_t name_of(const void* lock) noexcept { return reinterpret_cast<std::uintptr_t>(lock); }
 
   [[nodiscard, gnu::always_inline]] Atomic<std::uintptr_t>& entry_for(const void* lock) noexcept {
-    return entries_[(name_of(lock) * 0x9E3779B97F4A7C15 >> 61) % Platform::kReadEntries];
+    return entries_[hash_address(lock, /*bits=*/3) % Platform::kReadEntries];
   }
 
   static ReaderRecord& claim() {

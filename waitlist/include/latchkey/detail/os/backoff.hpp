@@ -6,13 +6,15 @@
 
 namespace latchkey::detail {
 
-// Tells the processor that this is a spin loop.
-inline void relax() noexcept {
+// Tells the processor, so many times, that this is a spin loop.
+inline void relax(unsigned times = 1) noexcept {
+  for (; times > 0; --times) {
 #ifdef __x86_64__
-  __builtin_ia32_pause();
+    __builtin_ia32_pause();
 #else
-  asm volatile("isb" ::: "memory");  // `yield` does nothing on most cores.
+    asm volatile("isb" ::: "memory");  // `yield` does nothing on most cores.
 #endif
+  }
 }
 
 // Longer and longer spins, then longer and longer sleeps. It never yields, since a busy neighbour would then
@@ -21,7 +23,7 @@ class Backoff {
  public:
   void pause(Nanos at_most = kForever) noexcept {
     if (!sleeping()) {
-      for (unsigned i = 0; i < spins_; ++i) relax();
+      relax(spins_);
       spins_ *= 2;
       return;
     }

@@ -8,6 +8,7 @@
 #pragma once
 
 #include <latchkey/detail/queue/waiter.hpp>
+#include <latchkey/detail/util/hash_address.hpp>
 
 namespace latchkey::detail {
 
@@ -104,7 +105,7 @@ class alignas(64) Bucket {
   }
 
   static WaitQueue<Platform>& queue_of(const Table<Platform>& table, std::uint64_t name) noexcept {
-    return table.buckets[(name * 0x9E3779B97F4A7C15 >> 32) * Platform::kBuckets >> 32].queue_;
+    return table.buckets[hash_address(name, /*bits=*/32) * Platform::kBuckets >> 32].queue_;
   }
 
   static bool is(WaitMode mode, const Queue& queue, std::optional<SlotIndex> index,

@@ -134,6 +134,12 @@ struct Table {
   [[nodiscard]] bool shared() const noexcept { return members != nullptr; }
   // False once the Region has been closed, and in the child of a fork that could not join it.
   [[nodiscard]] bool is_member() const noexcept { return self != 0; }
+  // Returns `self`, or throws the reason why this process is no member.
+  MemberId require_member() const {
+    if (!is_member()) [[unlikely]]
+      members->require_membership();
+    return self;
+  }
 
   [[nodiscard]] std::uintptr_t offset_of(const void* object) const noexcept {
     return reinterpret_cast<std::uintptr_t>(object) - base;

@@ -26,16 +26,12 @@ class WaitQueue {
   WaitQueue(const WaitQueue&) = delete;
   WaitQueue& operator=(const WaitQueue&) = delete;
 
-  // Links the slot, and then runs admit() or admit(queue) under the lock.
+  // Links the slot, and then runs admit(queue) under the lock.
   void enqueue(const Table<Platform>& table, SlotIndex index, std::uint64_t token,
                const WakePolicy<Platform> auto& policy, auto admit) noexcept {
     const auto link = [&](auto& queue) {
       queue.link(index, token);
-      if constexpr (std::is_invocable_v<decltype(admit)&>) {
-        admit();
-      } else {
-        admit(queue);
-      }
+      admit(queue);
     };
     with_lock(table, policy, kSpin, link, [&](QueueWord& word) {
       update(table.slot(index),

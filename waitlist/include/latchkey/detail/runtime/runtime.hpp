@@ -62,7 +62,7 @@ struct Runtime<Platform> {
 // The machine as AdaptiveSpin sees it.
 struct ThisThread {
   static Nanos now(clockid_t clock) noexcept { return read_clock(clock); }
-  static void relax() noexcept { detail::relax(); }
+  static void relax(unsigned times) noexcept { detail::relax(times); }
   static void yield() noexcept { ::syscall(SYS_sched_yield); }
   static bool has_normal_priority() noexcept { return Platform::has_normal_priority(); }
   static bool may_spin() noexcept { return this_process().may_spin.load(std::memory_order_relaxed); }

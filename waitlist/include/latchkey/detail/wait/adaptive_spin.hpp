@@ -44,8 +44,8 @@ class AdaptiveSpin {
   bool back_off_before_park(auto ready) {
     if (!Machine::may_spin() || !history_.spin.take_turn()) return false;
     bool found = false;
-    for (int pauses = 4; pauses <= kLongestBackOff && !found; pauses *= 2) {
-      for (int i = 0; i < pauses; ++i) Machine::relax();
+    for (unsigned pauses = 4; pauses <= kLongestBackOff && !found; pauses *= 2) {
+      Machine::relax(pauses);
       found = ready();
     }
     history_.spin.record(found);
@@ -56,7 +56,7 @@ class AdaptiveSpin {
   enum class Step : std::uint8_t { found, again, give_up };
 
   static constexpr int kSpins = 64;
-  static constexpr int kLongestBackOff = 256;
+  static constexpr unsigned kLongestBackOff = 256;
   // To catch a wake later than this uses much more CPU than parking would have.
   static constexpr Nanos kWorthwhile = 25 * kMicrosecond;
   // Long enough for a parked partner to wake and answer, so that two threads can stop parking together.
@@ -72,7 +72,7 @@ class AdaptiveSpin {
 
   static bool spin(auto& ready, int times) {
     for (int i = 0; i < times; ++i) {
-      Machine::relax();
+      Machine::relax(1);
       if (ready()) return true;
     }
     return false;

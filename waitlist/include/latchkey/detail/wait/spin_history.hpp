@@ -2,6 +2,7 @@
 #pragma once
 
 #include <latchkey/detail/os/deadline.hpp>
+#include <latchkey/detail/util/hash_address.hpp>
 
 #include <array>
 #include <atomic>
@@ -77,9 +78,7 @@ struct SpinHistory {
   };
 
   // Objects share these by a hash of their address, which at worst costs speed.
-  OfObject& of(const void* object) noexcept {
-    return by_object[reinterpret_cast<std::uintptr_t>(object) * 0x9E3779B97F4A7C15 >> 61];
-  }
+  OfObject& of(const void* object) noexcept { return by_object[hash_address(object, /*bits=*/3)]; }
 
   std::array<OfObject, 8> by_object;
   bool has_normal_priority = false;
