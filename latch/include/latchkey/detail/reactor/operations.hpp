@@ -36,30 +36,13 @@ class Operation {
   [[nodiscard]] bool try_complete() { return source_.try_complete(); }
   [[nodiscard]] bool next_stage() { return source_.next_stage(); }
   auto result(bool completed) { return result_of_(source_, completed); }
+  // The wait is over, though its coroutine may keep it for long.
+  void discard() noexcept {
+    if constexpr (requires { source_.let_go(); }) source_.let_go();
+  }
 
  private:
   Source source_;
-  [[no_unique_address]] ResultOf result_of_;
-};
-
-// The same for a source that holds something between its stages, and lets go of that as it is destroyed.
-template <class Source, class ResultOf>
-class StagedOperation {
- public:
-  static constexpr std::size_t kSources = 1;
-
-  StagedOperation(Source source, ResultOf result_of)
-      : source_(std::move(source)), result_of_(std::move(result_of)) {}
-
-  void for_each_source(auto visit) { visit(*source_); }
-  [[nodiscard]] bool try_complete() { return source_->try_complete(); }
-  [[nodiscard]] bool next_stage() { return source_->next_stage(); }
-  auto result(bool completed) { return result_of_(*source_, completed); }
-  // The wait is over, though its coroutine may keep it for long.
-  void discard() noexcept { source_.reset(); }
-
- private:
-  std::optional<Source> source_;
   [[no_unique_address]] ResultOf result_of_;
 };
 
@@ -187,15 +170,15 @@ template <class Platform>
 struct ForLock {
   template <AwaitableLock<Platform> Lock>
   auto operator()(Lock& lock) const {
-    return StagedOperation(LockAccess::locking(lock), HeldOf<Lock, false>{&lock});
+    return Operation(LockAccess::locking(lock), HeldOf<Lock, false>{&lock});
   }
 
   template <class Region, AwaitableLock<Platform> Lock>
     requires requires(const Region& region, Lock& lock) { guard_for_awaited_lock(region, lock); }
   auto operator()(const Region& region, Lock& lock) const {
     using Guard = decltype(guard_for_awaited_lock(region, lock));
-    return StagedOperation(LockAccess::locking(lock, /*take_over=*/true),
-                           RegionGuardOf<Guard>{guard_for_awaited_lock(region, lock)});
+    return Operation(LockAccess::locking(lock, /*take_over=*/true),
+                     RegionGuardOf<Guard>{guard_for_awaited_lock(region, lock)});
   }
 };
 

@@ -26,10 +26,14 @@ class WriterWait final : public LockWait<Platform> {
   WriterWait(WriterWait&&) noexcept = default;
   WriterWait& operator=(WriterWait&&) = delete;
 
-  ~WriterWait() override {
+  ~WriterWait() override { let_go(); }
+
+  // Ends the wait, and releases the `held` bit if it has got only that far.
+  void let_go() noexcept {
     if ((stage_ == Stage::counted || stage_ == Stage::recorded) && !is_inherited<Platform>(this->atomic()))
       release_lock<Platform>(this->atomic(),
                              [](LockWord word, bool) { return word.without({.streak = kLongestStreak}); });
+    stage_ = Stage::done;
   }
 
   [[nodiscard]] bool try_complete() override {
