@@ -16,6 +16,9 @@ namespace net = asio;
 #include <boost/asio/io_context.hpp>
 #include <boost/asio/strand.hpp>
 #include <boost/asio/use_future.hpp>
+#if BOOST_ASIO_VERSION >= 101900
+#include <boost/asio/bind_cancellation_slot.hpp>
+#endif
 namespace net = boost::asio;
 #endif
 
@@ -95,7 +98,7 @@ TEST(Asio, DestroyingTheLoopDestroysItsHandlersAndLeavesTheQueues) {
   const auto held = std::make_shared<int>();
   {
     net::io_context io;
-    for (const std::uint64_t target : {0, 1, 2}) {
+    for (const std::uint64_t target : {0U, 1U, 2U}) {
       async_wait(io, mark.at_least(target), [held](const std::exception_ptr&, bool) { ADD_FAILURE(); });
     }
     EXPECT_EQ(waiters().size(), 2U);
@@ -228,31 +231,122 @@ TEST(Asio, AGuardMovesBetweenThreadsWithItsCoroutine) {
   EXPECT_EQ(count, 1000);
 }
 
+template <class Lock>
+void take_turns_under() {
+  constexpr int kPlayers = 4;
+  constexpr int kTurns = 200;
+  Lock lock;
+  ConditionVariable cv;
+  int turn = 0;
+  net::io_context io;
+  const auto play = [&](int first) -> net::awaitable<void> {
+    auto held = co_await async_lock(lock, net::use_awaitable);
+    for (int own = first; own < kTurns; own += kPlayers) {
+      co_await async_wait(cv, held, [&] { return turn == own; }, net::use_awaitable);
+      ++turn;
+      cv.notify_all();
+    }
+    const bool came = co_await async_wait_for(1ms, cv, held, [] { return false; }, net::use_awaitable);
+    EXPECT_TRUE(!came && held);
+  };
+  for (int first = 0; first < kPlayers; ++first) net::co_spawn(io, play(first), net::detached);
+  run_on_threads(io, 3);
+  EXPECT_EQ(turn, kTurns);
+}
+
+TEST(Asio, CoroutinesTakeTurnsThroughAConditionVariableAndItsLock) {
+  take_turns_under<Mutex>();
+  take_turns_under<SpinLock>();
+}
+
 #endif
 
-#ifdef ASIO_STANDALONE  // Debian's Boost is older than cancellation.
+#if ASIO_VERSION >= 101900 || BOOST_ASIO_VERSION >= 101900
+
+#ifdef ASIO_STANDALONE
+using SystemError = asio::system_error;
+#else
+using SystemError = boost::system::system_error;
+#endif
+
+bool is_aborted(const std::exception_ptr& error) {
+  try {
+    if (error) std::rethrow_exception(error);
+  } catch (const SystemError& thrown) {
+    return thrown.code() == net::error::operation_aborted;
+  }
+  return false;
+}
+
+TEST(Asio, ACancelledWaitWithALockTakesItBackAndPassesOnItsNotifyOne) {
+  for (const bool waits_for_lock : {false, true}) {
+    Mutex mutex;
+    ConditionVariable cv;
+    bool ready = false;
+    std::array<HeldLock<Mutex>, 2> held;
+    net::io_context io;
+    net::cancellation_signal signal;
+    std::array<std::optional<bool>, 2> aborted;
+    const auto begin = [&](std::size_t index, net::cancellation_slot slot) {
+      const auto handler = [&, index](const std::exception_ptr& error, bool) {
+        EXPECT_TRUE(held[index]);
+        held[index].unlock();
+        aborted[index] = is_aborted(error);
+      };
+      async_lock(io, mutex, store_in(held[index]));
+      io.poll(), io.restart();
+      async_wait(io, cv, held[index], [&] { return ready; }, net::bind_cancellation_slot(slot, handler));
+    };
+    begin(0, signal.slot());
+    begin(1, {});
+    mutex.lock();
+    ready = true;
+    cv.notify_one();
+    if (waits_for_lock) io.poll();
+    signal.emit(net::cancellation_type::total);
+    io.poll();
+    EXPECT_EQ(aborted[0], std::nullopt);
+    mutex.unlock();
+    io.run();
+    EXPECT_EQ(aborted[0], true);
+    EXPECT_EQ(aborted[1], false);
+  }
+}
+
+TEST(Asio, ACancellationEndsAWaitWithALockThatNothingElseWould) {
+  Mutex mutex;
+  ConditionVariable cv;
+  HeldLock<Mutex> held;
+  net::io_context io;
+  net::cancellation_signal signal;
+  bool aborted = false;
+  const auto handler = [&](const std::exception_ptr& error, bool) { aborted = is_aborted(error); };
+  async_lock(io, mutex, store_in(held));
+  io.run(), io.restart();
+  async_wait(io, cv, held, [] { return false; }, net::bind_cancellation_slot(signal.slot(), handler));
+  io.poll();
+  signal.emit(net::cancellation_type::terminal);
+  io.run();
+  EXPECT_TRUE(aborted && held);
+}
 
 TEST(Asio, ACancelledReceiveLeavesItsItemToTheNext) {
   Channel<int, 4> items;
   net::io_context io;
   net::cancellation_signal signal;
-  std::error_code code;
+  bool aborted = false;
   std::optional<int> second;
   async_receive(io, items,
-                net::bind_cancellation_slot(signal.slot(), [&](std::exception_ptr error, auto item) {
+                net::bind_cancellation_slot(signal.slot(), [&](const std::exception_ptr& error, auto item) {
                   EXPECT_FALSE(item);
-                  try {
-                    if (error) std::rethrow_exception(std::move(error));
-                  } catch (const std::system_error& thrown) {
-                    code = thrown.code();
-                  }
+                  aborted = is_aborted(error);
                 }));
   async_receive(io, items, store_in(second));
   items.send(7);
   signal.emit(net::cancellation_type::total);
   signal.emit(net::cancellation_type::terminal);
   io.run();
-  EXPECT_EQ(code, net::error::operation_aborted);
+  EXPECT_TRUE(aborted);
   EXPECT_EQ(second, 7);
   EXPECT_FALSE(signal.slot().has_handler());
 }

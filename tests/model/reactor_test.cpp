@@ -145,6 +145,85 @@ TEST(Reactor, APermitThatMeetsACancellationGoesToTheNext) {
   });
 }
 
+// A coroutine's side of jobs under a Mutex.
+struct JobsUnderLock {
+  void add() {
+    mutex.lock();
+    count = count + 1;
+    mutex.unlock();
+    cv.notify_one();
+  }
+
+  Task take(Reactor& reactor, bool& got, auto... limits) {
+    auto held = co_await reactor.lock(mutex);
+    const auto take_one = [this] { return count > 0 && (count = count - 1, true); };
+    got = co_await reactor.wait_for(limits..., cv, held, take_one);
+    require(held.owns_lock());
+  }
+
+  BasicMutex<Platform> mutex;
+  ConditionVariable cv;
+  Plain<int> count = 0;
+};
+
+TEST(Reactor, AWaitWithALockMissesNoNotify) {
+  check(within(2), [] {
+    Process process;
+    JobsUnderLock jobs;
+    run({[&] {
+           Reactor reactor;
+           bool got = false;
+           const Task task = jobs.take(reactor, got, std::chrono::microseconds::max());
+           run_either_way(reactor);
+           require(got);
+         },
+         [&] { jobs.cv.notify_one(), jobs.add(); }});
+  });
+}
+
+TEST(Reactor, AWaitWithALockKeepsItsDeadlineThroughItsStages) {
+  check(within(2), [] {
+    Process process;
+    JobsUnderLock jobs;
+    allow_time(2s);
+    run({[&] {
+           Reactor reactor;
+           bool got = true;
+           const Task task = jobs.take(reactor, got, 1s);
+           reactor.run();
+           require(!got);
+         },
+         [&] { jobs.mutex.lock(), jobs.cv.notify_one(), jobs.mutex.unlock(); }});
+  });
+}
+
+TEST(Reactor, AWaitWithALockThatEndsPassesOnItsNotifyOne) {
+  check(within(2), [] {
+    Process process({.slots = 6});
+    JobsUnderLock jobs;
+    const unsigned ending = choose(kEndings);
+    StopSource stop;
+    std::array<Reactor, 2> reactors;
+    std::array<bool, 2> got{};
+    Task first = jobs.take(reactors[0], got[0], stop.get_token(), ending == kTimedOut ? kBriefly : 3600s);
+    const Task second = jobs.take(reactors[1], got[1], std::chrono::microseconds::max());
+    run({[&] {
+           if (ending == kDestroyed) reactors[0].poll(), first = {};
+           if (ending == kStopped) stop.request_stop();
+           reactors[0].run();
+           if (got[0]) jobs.add();
+         },
+         [&] {
+           jobs.mutex.lock();
+           jobs.count = jobs.count + 1;
+           jobs.cv.notify_one();
+           jobs.mutex.unlock();
+         }});
+    reactors[1].poll();
+    require(got[1]);
+  });
+}
+
 TEST(Reactor, AWriterGoesThroughItsStagesAsAReaderLeaves) {
   check(within(3), [] {
     Process process;

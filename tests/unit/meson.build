@@ -10,6 +10,7 @@ unit = executable(
     'notify_test.cpp',
     'proc_list_test.cpp',
     'process_test.cpp',
+    'reactor_locked_wait_test.cpp',
     'reactor_taking_test.cpp',
     'reactor_test.cpp',
     'refusal_test.cpp',

@@ -224,6 +224,64 @@ TEST(AwaitedLock, ATimeoutGivesAnEmptyGuard) {
   EXPECT_TRUE(task.done() && !guard);
 }
 
+TEST(AwaitedSpinLock, OthersRunWhileItWaitsAndItMayGiveUp) {
+  SpinLock lock;
+  Reactor reactor;
+  std::stop_source stop;
+  HeldLock<SpinLock> stopped;
+  HeldLock<SpinLock> patient;
+  const auto hold_on = [&]() -> Task {
+    const auto own = co_await reactor.lock(lock);
+    const auto again = co_await reactor.try_lock_for(2ms, lock);
+    EXPECT_FALSE(again);
+    stop.request_stop();
+    while (reactor.pending() > 1) co_await reactor.sleep_for(0s);
+  };
+  lock.lock();
+  const std::array tasks{await_into(stopped, reactor.lock(stop.get_token(), lock)),
+                         await_into(patient, reactor.lock(lock))};
+  EXPECT_EQ(waiters().size(), 2U);
+  lock.unlock();
+  const Task holder = hold_on();
+  reactor.run();
+  EXPECT_TRUE(!stopped && patient);
+  EXPECT_FALSE(std::unique_lock(lock, std::try_to_lock));
+}
+
+TEST(AwaitedSpinLock, InARegionOnlyTheRegionsFormTakesItFromADeadHolder) {
+  const auto region = Region<SpinLock>::anonymous();
+  Child child([&] { region->lock(), Latch().wait(); });
+  poll_until([&] { return !std::unique_lock(*region, std::try_to_lock); });
+  Reactor reactor;
+  std::error_code error;
+  bool owner_died = false;
+  const auto take = [&]() -> Task {
+    try {
+      const auto held = co_await reactor.lock(*region);
+    } catch (const std::system_error& thrown) {
+      error = thrown.code();
+    }
+    const auto guard = co_await reactor.lock(region, *region);
+    owner_died = guard.owner_died();
+  };
+  const Task task = take();
+  child.kill();
+  reactor.run();
+  EXPECT_EQ(error, std::errc::owner_dead);
+  EXPECT_TRUE(owner_died);
+}
+
+TEST(AwaitedSpinLock, TheChildOfAForkLeavesItsParentsHoldAlone) {
+  const auto region = Region<SpinLock>::anonymous();
+  Reactor reactor;
+  HeldLock<SpinLock> held;
+  const Task task = await_into(held, reactor.lock(*region));
+  EXPECT_TRUE(in_child([&] { held.unlock(); }));
+  EXPECT_FALSE(std::unique_lock(*region, std::try_to_lock));
+  held.unlock();
+  EXPECT_TRUE(std::unique_lock(*region, std::try_to_lock));
+}
+
 // Two Reactors and two threads use the same objects, while coroutines time out and are destroyed.
 TEST(Reactor, ThreadsAndCoroutinesShareLocksAndChannelsAndLoseNothing) {
   const int items = long_run() ? 300'000 : 5000;

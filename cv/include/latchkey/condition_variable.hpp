@@ -255,6 +255,7 @@ class BasicConditionVariable<Platform>::When final : public detail::Awaited<Plat
 
   // A coroutine that waits for it queues as a thread does.
   friend void use_up_wakes(When& when) noexcept { when.role_ = Role::thread; }
+  friend void queue_under_lock(When& when) noexcept { when.role_ = Role::thread_with_lock; }
 
  private:
   friend BasicConditionVariable;

@@ -7,7 +7,7 @@
 // The arguments are an executor or an io_context, unless the completion token brings its own; then those of
 // the Reactor's call; then the token. The signature is void(std::exception_ptr, Result), so a coroutine or a
 // future gets the result or the exception. A cancellation slot ends the wait with a system_error of
-// operation_aborted, and it has then taken nothing.
+// operation_aborted, and it has then taken nothing. A ConditionVariable's wait first takes its lock back.
 //
 // Any number of threads may run the io_context, and any of them may run a predicate, outside any strand.
 //
@@ -97,12 +97,13 @@ class WaitService final : public net::execution_context::service {
     undo.dismiss();
   }
 
-  // Calls cancelled() and finishes the wait, unless it has ended.
+  // Unless the wait has ended, calls cancelled(). That returns false if the wait must go on, and end by
+  // itself.
   void cancel(PendingWait<Platform>& wait, auto cancelled) {
     const std::scoped_lock lock(mutex_);
     if (!wait.is_pending()) return;
+    if (!cancelled()) return loop_.look_soon(wait);
     loop_.cancel(wait);
-    cancelled();
     wait.finish();
     if (loop_.size() == 0) handle_->cancel();  // Or io_context::run() would not return.
   }
@@ -210,9 +211,7 @@ class HandlerWait final : public RequestedWait<Platform, Request> {
     const auto io = executor_of(wait->handler_, given);
     auto& service = net::use_service<WaitService>(net::query(io, net::execution::context));
     on_cancellation(wait->handler_, [&service, memory] {
-      service.cancel(*memory, [memory] {
-        memory->error_ = std::make_exception_ptr(SystemError(net::error::operation_aborted));
-      });
+      service.cancel(*memory, [memory] { return memory->note_cancellation(); });
     });
     // Once the service has it, another thread may finish and destroy it.
     wait.release();
@@ -241,6 +240,13 @@ class HandlerWait final : public RequestedWait<Platform, Request> {
   using Executor = decltype(keep_executor(std::declval<Handler>(), std::declval<Given>()));
 
   Owner own() noexcept { return Owner(this, Delete{Allocator(net::get_associated_allocator(handler_))}); }
+
+  // Returns whether it can end at once.
+  bool note_cancellation() {
+    this->error_ = std::make_exception_ptr(SystemError(net::error::operation_aborted));
+    if constexpr (HandlerWait::kHoldsLock) this->operation().cancel_once_locked();
+    return !HandlerWait::kHoldsLock;
+  }
 
   Arguments take_arguments() {
     std::optional<Arguments> arguments;

@@ -28,6 +28,8 @@ class [[nodiscard]] Held {
 
   [[nodiscard]] bool owns_lock() const noexcept { return lock_ != nullptr; }
   explicit operator bool() const noexcept { return owns_lock(); }
+  // Null for an empty one.
+  [[nodiscard]] Lock* mutex() const noexcept { return lock_; }
 
   // Lets go before the end of the scope. It does nothing to an empty one.
   void unlock() noexcept {

@@ -46,7 +46,7 @@ class [[nodiscard("this does nothing without co_await")]] Awaiter final
 
   [[nodiscard]] bool await_suspend(std::coroutine_handle<> coroutine) {
     coroutine_ = coroutine;
-    return loop_.add(*this);
+    return loop_.add(*this, Awaiter::kHoldsLock);
   }
 
   auto await_resume() { return unwrapped_result<Awaiter::kMayGiveUp>(*this); }
@@ -81,6 +81,8 @@ class BasicReactor {
 
   // (source), for any source of a WaitSet, or (fd, Io). Gives false if the wait gave up, or if a Watermark or
   // a descriptor closed short of what was asked.
+  // (cv, held, predicate) releases a HeldLock or a HeldSharedLock while it waits, and has it again whenever
+  // the predicate runs and as it resumes, even if it gave up. Gives the predicate's last result.
   auto wait(auto&&... what) { return await<detail::ForSource<Platform>>(decltype(what)(what)...); }
   auto wait_for(auto&&... what) {
     return await<detail::ForSource<Platform>, Timing::duration>(decltype(what)(what)...);
@@ -107,7 +109,7 @@ class BasicReactor {
     return await<detail::ForTime<Platform>, Timing::time_point>(decltype(what)(what)...);
   }
 
-  // (mutex), for a Mutex or a SharedMutex. Gives a HeldLock, which is empty if the wait gave up.
+  // (mutex), for any of the three locks. Gives a HeldLock, which is empty if the wait gave up.
   // (region, mutex) takes over from a dead holder. Gives a RegionGuard, as an optional if it may give up.
   auto lock(auto&&... what) { return await<detail::ForLock<Platform>>(decltype(what)(what)...); }
   auto try_lock_for(auto&&... what) {

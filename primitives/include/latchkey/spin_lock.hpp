@@ -40,7 +40,7 @@ class LATCHKEY_ANALYSIS(capability("mutex")) BasicSpinLock {
 
   [[nodiscard]] bool try_lock_until(const TimePoint auto& time) LATCHKEY_TRIES() { return lock_within(time); }
 
-  void unlock() noexcept LATCHKEY_RELEASES() { release(/*keep_mark=*/false); }
+  void unlock() noexcept LATCHKEY_RELEASES() { release(); }
 
  private:
   friend detail::LockAccess;
@@ -57,13 +57,19 @@ class LATCHKEY_ANALYSIS(capability("mutex")) BasicSpinLock {
                                            std::memory_order_relaxed);
   }
 
-  void release(bool keep_mark) noexcept {
+  void release(bool keep_mark = false) noexcept {
     holder_.store(keep_mark ? kMarked : kFree, std::memory_order_release);
   }
 
   [[nodiscard]] detail::MemberId holder() const noexcept {
     const std::uint32_t word = holder_.load(std::memory_order_relaxed);
     return word != kMarked ? word : 0;
+  }
+
+  // In the child of a fork, a hold in a Region is still the parent's.
+  [[nodiscard]] bool is_inherited() const noexcept {
+    const Table* region = detail::Runtime<Platform>::region_of(this);
+    return region != nullptr && holder() != region->self;
   }
 
   Outcome take(const Table* region, bool take_over, const auto&... until) {

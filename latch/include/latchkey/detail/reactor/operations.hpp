@@ -6,6 +6,8 @@
 #include <latchkey/channel.hpp>
 #include <latchkey/detail/reactor/descriptor_waits.hpp>
 #include <latchkey/detail/reactor/latch_waits.hpp>
+#include <latchkey/detail/reactor/locked_wait.hpp>
+#include <latchkey/detail/reactor/spin_lock_wait.hpp>
 #include <latchkey/detail/select/sources.hpp>
 #include <latchkey/held_lock.hpp>
 #include <latchkey/mutex.hpp>
@@ -100,6 +102,10 @@ struct OwnResult {
 };
 
 template <class Platform>
+struct ForLock;
+struct ForSharedLock;
+
+template <class Platform>
 struct ForSource {
   template <WaitSource<Platform> What>
   auto operator()(What&& what) const {
@@ -109,6 +115,12 @@ struct ForSource {
   }
 
   auto operator()(int fd, Io io) const { return Operation(DescriptorReady<Platform>(fd, io), WasReached{}); }
+
+  template <class Lock, bool kShared, Predicate Ready>
+  auto operator()(BasicConditionVariable<Platform>& cv, Held<Lock, kShared>& held, Ready ready) const {
+    using ForRelock = std::conditional_t<kShared, ForSharedLock, ForLock<Platform>>;
+    return LockedWait<Platform, Held<Lock, kShared>, ForRelock, Ready>(cv, held, std::move(ready));
+  }
 };
 
 template <class Platform>
@@ -139,7 +151,8 @@ struct ForTime {
 
 template <class Lock, class Platform>
 concept AwaitableLock =
-    std::same_as<Lock, BasicMutex<Platform>> || std::same_as<Lock, BasicSharedMutex<Platform>>;
+    std::same_as<Lock, BasicMutex<Platform>> || std::same_as<Lock, BasicSharedMutex<Platform>> ||
+    std::same_as<Lock, BasicSpinLock<Platform>>;
 
 template <class Lock, bool kShared>
 struct HeldOf {
@@ -170,15 +183,21 @@ template <class Platform>
 struct ForLock {
   template <AwaitableLock<Platform> Lock>
   auto operator()(Lock& lock) const {
-    return Operation(LockAccess::locking(lock), HeldOf<Lock, false>{&lock});
+    return Operation(locking(lock, /*take_over=*/false), HeldOf<Lock, false>{&lock});
   }
 
   template <class Region, AwaitableLock<Platform> Lock>
     requires requires(const Region& region, Lock& lock) { guard_for_awaited_lock(region, lock); }
   auto operator()(const Region& region, Lock& lock) const {
     using Guard = decltype(guard_for_awaited_lock(region, lock));
-    return Operation(LockAccess::locking(lock, /*take_over=*/true),
+    return Operation(locking(lock, /*take_over=*/true),
                      RegionGuardOf<Guard>{guard_for_awaited_lock(region, lock)});
+  }
+
+ private:
+  static auto locking(auto& lock, bool take_over) noexcept { return LockAccess::locking(lock, take_over); }
+  static auto locking(BasicSpinLock<Platform>& lock, bool take_over) noexcept {
+    return SpinLockWait<Platform>(lock, take_over);
   }
 };
 

@@ -66,6 +66,7 @@ class PendingWait : RingLink {
 
   [[nodiscard]] virtual std::span<OpPlace<Platform>> places() noexcept = 0;
   [[nodiscard]] virtual Awaited<Platform>& source(std::size_t index) noexcept = 0;
+  // The limits of its present stage.
   [[nodiscard]] virtual Until<Platform> until() const = 0;
   [[nodiscard]] virtual bool stopped() const noexcept = 0;
 

@@ -113,6 +113,8 @@ template <class Platform, class Operation, class Time, class Stop>
 class RequestedWait<Platform, Request<Operation, Time, Stop>> : public PendingWait<Platform> {
  public:
   static constexpr bool kMayGiveUp = !std::same_as<Time, NoTime> || !std::same_as<Stop, NoStop>;
+  // Whether it begins and ends with its caller's lock held.
+  static constexpr bool kHoldsLock = requires { Operation::kHoldsLock; };
 
   // Looks for the first time, outside any loop. Returns whether the wait is complete.
   [[nodiscard]] bool look_at_once() {
@@ -138,6 +140,8 @@ class RequestedWait<Platform, Request<Operation, Time, Stop>> : public PendingWa
   RequestedWait(RequestedWait&&) = default;  // NOLINT(performance-noexcept-move-constructor)
   ~RequestedWait() = default;
 
+  Operation& operation() noexcept { return operation_; }
+
  private:
   bool try_complete(bool last_look) final {
     const auto prepare = [](auto& source) {
@@ -162,6 +166,9 @@ class RequestedWait<Platform, Request<Operation, Time, Stop>> : public PendingWa
   }
 
   [[nodiscard]] Until<Platform> until() const final {
+    if constexpr (kHoldsLock) {
+      if (!operation_.heeds_limits()) return {};
+    }
     if constexpr (std::same_as<Time, NoTime>) {
       return {stop_.token()};
     } else if constexpr (std::same_as<Time, SteadyDeadline>) {

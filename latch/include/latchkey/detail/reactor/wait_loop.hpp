@@ -44,11 +44,13 @@ class WaitLoop {
   }
 
   // Returns false if the wait has ended already. Then finish() is not called.
-  [[nodiscard]] bool add(Wait& wait) {
+  [[nodiscard]] bool add(Wait& wait, bool holds_lock = false) {
     wait.state_ = State::fresh;
     ++size_;
-    // A wait with a label of its own is queued now, while that label is the thread's newest.
-    if (user() != 0 && (Runtime::label().data() == loop_label_ || must_yield(wait))) [[likely]] {
+    // A wait with a label of its own is queued now, while that label is the thread's newest. So is one
+    // that holds a lock, which it releases only as it queues.
+    if (user() != 0 && ((Runtime::label().data() == loop_label_ && !holds_lock) || must_yield(wait)))
+        [[likely]] {
       fresh_.append(wait);
       return true;
     }
@@ -67,6 +69,12 @@ class WaitLoop {
       die("a coroutine that waits in a running Reactor was destroyed by another thread");
     }
     remove(wait);
+  }
+
+  // In another loop: gives a pending wait a look in the next poll().
+  void look_soon(Wait& wait) {
+    list(wait);
+    interrupt();
   }
 
   void abandon_all() noexcept {
@@ -250,15 +258,14 @@ class WaitLoop {
 
   // Returns whether the wait has ended.
   [[gnu::noinline]] bool give_up_or_queue(Wait& wait) {
-    const Until<Platform> until = wait.until();
-    if (until.reached()) {
-      look(wait, /*last=*/true);
-      return true;
-    }
     do {
+      if (wait.until().reached()) {
+        look(wait, /*last=*/true);
+        return true;
+      }
       if (start(wait) && look(wait)) return true;
     } while (wait.state_ != State::queued);  // That look ended a stage.
-    set_timers(wait, until.deadline());
+    set_timers(wait, wait.until().deadline());
     return false;
   }
 
