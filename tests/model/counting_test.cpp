@@ -34,10 +34,36 @@ constexpr Search kLongRace{.preemptions = -1, .deep_preemptions = -1, .random = 
 constexpr Search kMiddlingRace{.preemptions = 0, .deep_preemptions = 1, .random = 5000};
 constexpr Search kShortRace{.preemptions = 1, .deep_preemptions = 2, .random = 2000};
 
+// Runs body() under the lock of the one bucket.
+void in_bucket(const std::function<void()>& body) {
+  const int object = 0;
+  detail::Bucket<Platform>::try_locked(detail::Runtime<Platform>::table_of(&object), &object,
+                                       [&](auto) { body(); });
+}
+
 // Its next holder unlinks the slots that were abandoned.
 void visit_bucket() {
-  const int object = 0;
-  detail::Bucket<Platform>::try_locked(detail::Runtime<Platform>::table_of(&object), &object, [](auto) {});
+  in_bucket([] {});
+}
+
+// Runs body() as if in the middle of a move of permits, if there is a lane for that. It uses a hold.
+void in_a_lane(Semaphore& semaphore, const std::function<void()>& body) {
+  const detail::Holds<Platform> holds(detail::Runtime<Platform>::table_of(&semaphore), &semaphore);
+  const detail::HoldIndex index = holds.take();
+  holds[index].set_stake(detail::Stake::of(detail::Stake::Kind::no_permits, /*incarnation=*/0));
+  holds.in_lane(index, [&](detail::Lane) { body(); });
+  holds.end_with_stake(index);
+}
+
+// Adds a permit that is reserved for a waiter who has died.
+void leave_reserved(Semaphore& semaphore) {
+  Platform::waiters_are_due = true;
+  auto source = detail::SemaphoreAccess::acquiring(semaphore, 2);
+  const auto queue_and_release = [&] {
+    detail::WaitOp<Platform> op(Waiter(source.table()));
+    op.start(source), semaphore.release(), sleep_for(kBriefly);
+  };
+  run({[&] { dying(queue_and_release, Death::asleep); }});
 }
 
 // Long enough for a few looks for a death, and too short for an ordinary second look.
@@ -193,6 +219,20 @@ TEST(Semaphore, ASourceThatADeadReleaserLeftQueuedIsWokenAgain) {
   });
 }
 
+TEST(Semaphore, ASourceThatFindsTheBucketLockedIsWokenAgain) {
+  check(kEverySchedule, [] {
+    Members m(1);
+    allow_slow_holders();
+    Semaphore permits;
+    leave_reserved(permits);
+    auto source = permits.available();
+    detail::WaitOp<Platform> op(Waiter(m.region.table()));
+    op.start(source);
+    in_bucket([&] { require(!source.ready()); });
+    require(!op.pending() && source.ready());
+  });
+}
+
 TEST(Semaphore, AWaiterDies) {
   check(kLongRace, [] {
     Members m(1);
@@ -243,6 +283,70 @@ TEST(Permit, AReservationThatNobodyIsLeftForKeepsNobodyOut) {
     require(!permits.try_acquire_for(kBriefly));
     one.release();
     require(maybe() ? permits.try_hold().has_value() : permits.available().ready());
+  });
+}
+
+TEST(Permit, AReservationThatNobodyIsLeftForKeepsNobodyOutOfALockedBucket) {
+  check(kEverySchedule, [] {
+    Members m(1);
+    allow_slow_holders();
+    Semaphore permits;
+    leave_reserved(permits);
+    require(permits.available().ready());  // This drops the dead from the line.
+    in_bucket([&] { require(maybe() ? permits.try_hold().has_value() : permits.available().ready()); });
+  });
+}
+
+TEST(Permit, AWaiterThatGivesUpTakesItsReservationAlong) {
+  check(kEverySchedule, [] {
+    Members m(1);
+    allow_slow_holders();
+    Platform::waiters_are_due = true;
+    Semaphore permits;
+    auto source = detail::SemaphoreAccess::acquiring(permits, 2);
+    detail::WaitOp<Platform> op(Waiter(m.region.table()));
+    op.start(source), permits.release();
+    in_bucket([&] { require(!permits.try_hold()), op.cancel(), require(permits.try_hold().has_value()); });
+  });
+}
+
+TEST(Permit, IsTakenAndReturnedWhereverAnotherHolderIsStopped) {
+  check(kLongRace, [] {
+    Members m(2);
+    allow_slow_holders();
+    Semaphore permits(3);
+    Ghost<unsigned> resumed;
+    run({[&] { stopped_until(resumed, [&] { permits.hold().release(); }); },
+         [&] {
+           for (int i = 0; i < 2; ++i) require(permits.try_hold(2).has_value());
+
+           ++resumed.edit();
+         }});
+    require(permits.value() == 3);
+  });
+}
+
+TEST(Permit, ASleeperIsWokenWhenALaneIsFreed) {
+  check(kMiddlingRace, [] {
+    Members m(3);
+    Semaphore permits(2);
+    const auto take_turn = [&] { permits.hold().release(); };
+    in_a_lane(permits, [&] { run({take_turn, take_turn}); });
+    require(permits.value() == 2);
+    m.require_no_holds();
+  });
+}
+
+TEST(Permit, TheDeadGiveUpTheirLanes) {
+  check(within(1), [] {
+    Members m(3);
+    Semaphore permits(3);
+    Semaphore other(3);
+    in_a_lane(other, [&] {
+      run({[&] { dying([&] { permits.hold(2).release(); }); },
+           [&] { m.region.await_death(1), require(other.try_hold().has_value()); }});
+    });
+    require(permits.value() == 3 && other.value() == 3);
   });
 }
 
@@ -304,7 +408,7 @@ TEST(Permit, ComesBackWhenItsHoldIsNeededForAnotherSemaphore) {
   });
 }
 
-TEST(Permit, OneSemaphoreDoesNotFinishAnothersMove) {
+TEST(Permit, AnotherSemaphoresMoveLeavesADeadOnesAlone) {
   check(kEverySchedule, [] {
     Members m(2);
     Semaphore permits(3);
@@ -349,19 +453,36 @@ TEST(Permit, AStoppedHolderDelaysNoReturnAndNoTimeout) {
   });
 }
 
-TEST(Permit, ThatCouldNotGoBackReachesASleeper) {
+TEST(Permit, ThatFoundNoLaneReachesASleeper) {
   check(kLongRace, [] {
-    Members m(1);
-    allow_slow_holders();
+    Members m(3);
+    if (maybe()) allow_slow_holders();
     Semaphore permits(1);
     Plain<int> data = 0;
     Ghost<unsigned> taken;
-    run({[&] {
-           const Permit own = permits.hold();
-           ++taken.edit(), data = 1;
-         },
-         [&] { await_count(taken), permits.acquire(), require(data == 1); },
-         [&] { await_count(taken), visit_bucket(); }});
+    in_a_lane(permits, [&] {
+      run({[&] {
+             const Permit own = permits.hold();
+             ++taken.edit(), data = 1;
+           },
+           [&] { await_count(taken), permits.acquire(), require(data == 1); },
+           [&] { await_count(taken), in_a_lane(permits, [] {}); }});
+    });
+  });
+}
+
+TEST(Permit, ThatFoundNoLaneReachesWhoeverComesLater) {
+  check(kEverySchedule, [] {
+    Members m(3);
+    Semaphore permits(1);
+    Ghost<unsigned> left;
+    in_a_lane(permits, [&] {
+      run({[&] {
+             Permit own = permits.hold();
+             in_a_lane(permits, [&] { own.release(); }), ++left.edit();
+           },
+           [&] { await_count(left), permits.acquire(); }});
+    });
   });
 }
 

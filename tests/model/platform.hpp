@@ -91,6 +91,8 @@ struct Platform {
   static constexpr unsigned kCountedReads = 1;
   static constexpr unsigned kCalmSamples = 1;
   static constexpr unsigned kReadsPerSample = 1;
+  // A third move of permits finds no lane.
+  static constexpr unsigned kLanes = 2;
 
   // The clock all but stands still, so a waiter is due either at once or never.
   static inline bool waiters_are_due;

@@ -108,6 +108,16 @@ TEST_F(Counting, ASleeperWatchesForDeathsOnlyOnceSomethingIsHeld) {
   expect_soon_after_death(victim, survivor);
 }
 
+TEST_F(Counting, PermitsComeAndGoWhileTheirBucketIsLocked) {
+  const auto come_and_go = [&] {
+    for (int i = 0; i < 2; ++i) EXPECT_TRUE(region->permits.try_hold(kPermits));
+    EXPECT_EQ(region->permits.value(), kPermits);
+  };
+  const auto& table = detail::Runtime<Platform>::table_of(&region->permits);
+  EXPECT_TRUE(detail::Bucket<Platform>::try_locked(table, &region->permits,
+                                                   [&](auto) { EXPECT_TRUE(in_child(come_and_go)); }));
+}
+
 TEST_F(Counting, AMemberThatLeavesTheRegionGivesUpItsPermit) {
   Permit permit = Region<Counters>::open(path)->permits.hold(2);
   EXPECT_EQ(region->permits.value(), kPermits);
@@ -293,7 +303,7 @@ TEST_F(CountingAtAnyInstruction, AHolderIsKilled) {
   rehearse();
   bool moves_first = false;
   const auto after = [&](Child&) {
-    // Other moves flip the parity before the dead one's hold is looked at.
+    // Other moves are made before the dead one's hold is looked at.
     const Permit own = region->permits.hold((moves_first = !moves_first) ? 1 : 0);
     EXPECT_EQ(region->permits.value(), kPermits - own.count());
   };
@@ -325,6 +335,17 @@ TEST_F(CountingAtAnyInstruction, AStoppedHolderKeepsNobodyWaitingAndLosesNothing
   };
   at_each_step(
       SIGSTOP, 23, [&] { own = region->permits.hold(2); }, [&] { region->permits.hold(3).release(); }, after);
+  expect_all_permits_and_holds_free();
+}
+
+TEST_F(CountingAtAnyInstruction, AStoppedHolderKeepsNobodyFromFreePermits) {
+  rehearse();
+  const auto after = [&](Child& stopped) {
+    for (int i = 0; i < 2; ++i) EXPECT_TRUE(region->permits.try_hold(kPermits - 3));
+    stopped.resume();
+    EXPECT_TRUE(stopped.succeeds());
+  };
+  at_each_step(SIGSTOP, 23, [] {}, [&] { region->permits.hold(3).release(); }, after);
   expect_all_permits_and_holds_free();
 }
 

@@ -60,6 +60,7 @@ struct Platform {
   static constexpr unsigned kSmallestCrowd = 5;
   // In each table.
   static constexpr unsigned kBuckets = 256;
+  static constexpr unsigned kLanes = 10;  // As many as fit in a Bucket's cache line.
   // In each ReaderRecord.
   static constexpr unsigned kReadEntries = 8;
   // A SharedMutex's readers are recorded after at least so many reads with no write.

@@ -37,16 +37,18 @@ class PermitWait : public SemaphoreLine<Platform> {
   using Word = SemaphoreWord;
 
   bool attempt() {
-    if (region_ == nullptr) return take(/*flips=*/false);
+    if (region_ == nullptr) return take(/*flip=*/0);
     // Even a look that can take nothing mends the line after a death.
     if (core_->peek().free < count_)
       return this->try_take([](Word) { return std::optional<Word>(); }).has_value();
     const Holds<Platform> holds(*region_, core_);
     const HoldIndex index = holds.take();
-    // A waiter that looks again and again must not spin for the Bucket each time.
-    const bool spins = std::exchange(spins_for_bucket_, false);
-    const bool taken =
-        core_->try_lend(*region_, index, count_, spins, [this] { return take(/*flips=*/true); });
+    holds[index].set_stake(
+        Stake::of(Stake::Kind::no_permits, core_->incarnation().number(*region_, core_), count_));
+    bool taken = false;
+    holds.in_lane(index, [&](Lane lane) {
+      taken = core_->lend(holds[index], lane, [this](std::uint64_t flip) { return take(flip); });
+    });
     if (taken) {
       hold_ = {*region_, index};
     } else {
@@ -55,9 +57,9 @@ class PermitWait : public SemaphoreLine<Platform> {
     return taken;
   }
 
-  bool take(bool flips) {
-    const auto without_them = [this, flips](Word word) {
-      const Word next = Word::from((bits_in(word) - count_) ^ Word::flip_if(flips));
+  bool take(std::uint64_t flip) {
+    const auto without_them = [this, flip](Word word) {
+      const Word next = Word::from((bits_in(word) - count_) ^ flip);
       return word.free >= count_ ? std::optional(next) : std::nullopt;
     };
     return this->try_take(without_them).has_value();
@@ -66,14 +68,17 @@ class PermitWait : public SemaphoreLine<Platform> {
   void enqueue(Waiter<Platform>& waiter) override {
     this->join_line(waiter, [](Word word) { return word; });
     if (!core_->may_have_holds()) waiter.watch_for_death(false);
-    spins_for_bucket_ = true;
     dead_.make_due();
   }
 
   // Unlike a lock, a Semaphore can be released while the waiter that took from it is still first in line.
   // That wake was spent on this waiter, so once it has left it looks at what is free.
   void cancel(const Waiter<Platform>& waiter, bool /*used_wake*/) noexcept override {
+    const bool was_first = this->is_first();
     this->leave_line(waiter, /*takes_all=*/true);
+    // Its reservation goes with it, since nobody can tell that the line is empty while the Bucket is locked.
+    if (was_first && core_->peek().reserved)
+      this->atomic().fetch_and(~bits_in(Word{.reserved = true}), std::memory_order_relaxed);
     const std::uint64_t flag = bits_in(Word{.must_wake = true});
     // Survives mutation: it shows a later release that this waiter has left, and the model never lets a
     // read-modify-write overtake another.
@@ -84,7 +89,6 @@ class PermitWait : public SemaphoreLine<Platform> {
   SemaphoreCore<Platform>* core_;
   const Table<Platform>* region_;
   std::uint32_t count_;
-  bool spins_for_bucket_ = true;
   HoldOwner<Platform> hold_;
   DeadSearch<Platform> dead_;
 };
@@ -113,7 +117,7 @@ class PermitsAvailable final : public WordWatch<Platform> {
     const Word word = Word::from(this->word().load(std::memory_order_acquire));
     if (word.free < count_ || !word.reserved) return word.free >= count_;
     // Whoever leaves the line while permits are free wakes the observers.
-    bool line_is_empty = false;
+    bool line_is_empty = Bucket<Platform>::is_empty(this->table(), core_);
     Bucket<Platform>::try_locked(this->table(), core_,
                                  [&](auto has_waiter) { line_is_empty = !has_waiter(); });
     return line_is_empty;

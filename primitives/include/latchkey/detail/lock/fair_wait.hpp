@@ -98,6 +98,9 @@ class FairWait : public Awaited<Platform> {
 
   [[nodiscard]] Atomic& atomic() const noexcept { return *atomic_; }
   [[nodiscard]] bool in_line() const noexcept { return slot_ != nullptr; }
+  [[nodiscard]] bool is_first() noexcept {
+    return first_ = first_ || (slot_->state.load(std::memory_order_relaxed) & kHasWakeToken) != 0;
+  }
 
   // Changes the word to take(word), unless that is empty or it is another's turn. Returns the word as it was.
   std::optional<Word> try_take(auto take) {
@@ -152,10 +155,6 @@ class FairWait : public Awaited<Platform> {
   }
 
  private:
-  [[nodiscard]] bool is_first() noexcept {
-    return first_ = first_ || (slot_->state.load(std::memory_order_relaxed) & kHasWakeToken) != 0;
-  }
-
   // The waiter for whom the word was reserved may have left.
   [[nodiscard]] bool is_its_turn() {
     return in_line() ? is_first() : !Bucket<Platform>::has_waiter(this->table(), atomic_);

@@ -17,7 +17,8 @@ struct Stake {
     none,
     party,
     permits,
-    // While permits are on their way: the hold has them if the Semaphore's word has this parity.
+    no_permits,  // But the hold may have a lane.
+    // While permits are on their way: the hold has them if its lane's bit in the Semaphore has this parity.
     permits_if_even,
     permits_if_odd,
   };
@@ -56,14 +57,6 @@ struct alignas(64) Hold {
   BasicConditionVariable<Platform> ended;
 };
 
-// Has the object's waiters look at its holds. It goes through the Bucket's lock even if nobody is queued, so
-// that a waiter who comes later sees what the caller has written. The object may be gone.
-template <class Platform>
-void wake_to_search(const Table<Platform>& region, const void* object) noexcept {
-  Bucket<Platform>::try_locked(region, object,
-                               [&](auto /*has_waiter*/) { Bucket<Platform>::wake(region, object); });
-}
-
 // Tells an object from whatever is put at its address later, which a dead member's Stake must leave alone.
 template <class Platform>
 class Incarnation {
@@ -83,7 +76,7 @@ class Incarnation {
       const std::uint32_t fresh = count * kScramble % (1U << kIncarnationBits);
       if (!number_.compare_exchange_strong(known, fresh, std::memory_order_relaxed)) break;
       known = fresh;
-      wake_to_search(region, object);
+      Bucket<Platform>::wake_all(region, object);
     }
     return known;
   }

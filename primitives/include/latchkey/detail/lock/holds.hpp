@@ -8,6 +8,8 @@
 #include <latchkey/detail/counting/barrier_core.hpp>
 #include <latchkey/detail/counting/semaphore_core.hpp>
 
+#include <tuple>
+
 namespace latchkey::detail {
 
 template <class Platform>
@@ -42,20 +44,31 @@ class Holds {
   }
 
   // Ends a hold of this member's as its death would: a Permit goes back, and a party breaks its Barrier. It
-  // never waits. A Permit that cannot go back yet is left to nobody, for the next who needs it to adopt.
+  // never waits. A Permit that finds no lane is left to nobody, for the next who needs it to adopt.
   [[gnu::noinline]] void settle(HoldIndex index) const noexcept {
-    Hold<Platform>& hold = (*this)[index];
-    const Stake stake = hold.stake();
+    const Stake stake = (*this)[index].stake();
     if (stake.is(Stake::Kind::party)) {
       if (auto* barrier = object_as<BarrierCore<Platform>>()) barrier->close_if_named_by(stake);
     } else if (!stake.is(Stake::Kind::none)) {
-      auto* semaphore = object_as<SemaphoreCore<Platform>>();
-      if (semaphore != nullptr && !semaphore->try_take_back(table_, index)) {
-        hold.claim.store(claim_for(0), std::memory_order_release);
-        return wake_to_search(table_, semaphore);
-      }
+      if (auto* semaphore = object_as<SemaphoreCore<Platform>>()) return give_back(index, *semaphore);
     }
     end_with_stake(index);
+  }
+
+  // Runs move(lane) for a hold of this member's, which must have a Stake so that a death leaves it to be
+  // adopted. If the living have every lane it returns false, and the next to free one wakes the waiters.
+  bool in_lane(HoldIndex index, auto move) const noexcept {
+    const Lanes<Platform> lanes(table_, object());
+    std::optional<Lane> lane = lanes.find(index);
+    while (!lane && !(lane = lanes.try_take(index))) {
+      lanes.for_each_hold([this](HoldIndex other) {
+        std::ignore = end_if_dead(other, (*this)[other].claim.load(std::memory_order_relaxed));
+      });
+      if (lanes.request_wake()) return false;
+    }
+    move(*lane);
+    lanes.free(*lane);
+    return true;
   }
 
   // Nobody waits for such a hold itself.
@@ -113,11 +126,30 @@ class Holds {
     return offset_ / 8 << kMemberIdBits | member;
   }
 
+  [[nodiscard]] void* object() const noexcept {
+    return reinterpret_cast<void*>(table_.base + offset_);  // NOLINT(performance-no-int-to-ptr)
+  }
+
   // Null if a damaged claim has named a place outside the Region.
   template <class Core>
   [[nodiscard]] Core* object_as() const noexcept {
-    // NOLINTNEXTLINE(performance-no-int-to-ptr)
-    return offset_ <= table_.size - sizeof(Core) ? reinterpret_cast<Core*>(table_.base + offset_) : nullptr;
+    return offset_ <= table_.size - sizeof(Core) ? static_cast<Core*>(object()) : nullptr;
+  }
+
+  void give_back(HoldIndex index, SemaphoreCore<Platform>& semaphore) const noexcept {
+    Hold<Platform>& hold = (*this)[index];
+    bool must_wake = false;
+    if (in_lane(index, [&](Lane lane) { must_wake = semaphore.take_back(hold, lane); })) {
+      end_with_stake(index);
+      // The wake comes last, since the thread that it wakes often takes this one's core.
+      if (must_wake) Bucket<Platform>::wake(table_, object());
+      return;
+    }
+    // Survives mutation: the adopter must not read a Stake from before the hold was taken, and the model
+    // keeps no value that old.
+    hold.claim.store(claim_for(0), std::memory_order_release);
+    // The wake that in_lane() asked for may have come before that store.
+    if (!Lanes<Platform>(table_, object()).request_wake()) Bucket<Platform>::wake_all(table_, object());
   }
 
   [[nodiscard, gnu::always_inline]] bool try_take(HoldIndex index) const noexcept {
@@ -139,6 +171,7 @@ class Holds {
     if (member != 0 && hold.stake().is(Stake::Kind::none)) {
       hold.claim.compare_exchange_strong(claim, 0, std::memory_order_release, std::memory_order_relaxed);
     } else if (table_.is_member() &&
+               // Survives mutation, as does its partner in give_back().
                hold.claim.compare_exchange_strong(claim, claim - member + table_.self,
                                                   std::memory_order_acquire, std::memory_order_relaxed)) {
       Holds(table_, (claim >> kMemberIdBits) * 8).settle(index);

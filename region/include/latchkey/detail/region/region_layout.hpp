@@ -107,7 +107,7 @@ struct RegionOffsets {
 static_assert(kRegionFormat == 3 && sizeof(RegionHeader) == 128 && sizeof(RegionControl) == 128 &&
               sizeof(MemberSlot) == 128 && sizeof(Slot<Platform>) == 64 &&
               sizeof(WaitNote<Platform>) == 128 && sizeof(LockNote<Platform>) == 192 &&
-              sizeof(WaitQueue<Platform>) == 24 && sizeof(Bucket<Platform>) == 64 &&
+              sizeof(WaitQueue<Platform>) == 24 && sizeof(Bucket<Platform>) == 64 && Platform::kLanes == 10 &&
               sizeof(Hold<Platform>) == 64);
 static_assert(Joins<Platform>::kKey >> kStateFlagBits == RegionOffsets::after(0, sizeof(RegionHeader)));
 

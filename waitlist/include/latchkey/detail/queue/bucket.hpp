@@ -10,6 +10,8 @@
 #include <latchkey/detail/queue/waiter.hpp>
 #include <latchkey/detail/util/hash_address.hpp>
 
+#include <array>
+
 namespace latchkey::detail {
 
 enum class WaitMode : std::uint8_t {
@@ -21,6 +23,13 @@ enum class WaitMode : std::uint8_t {
 template <class Platform>
 class alignas(64) Bucket {
  public:
+  using LaneWords = std::array<typename Platform::template Atomic<std::uint32_t>, Platform::kLanes>;
+
+  // For the Semaphores of a Region. See lanes.hpp.
+  static LaneWords& lanes(const Table<Platform>& table, const void* object) noexcept {
+    return bucket_of(table, name_of(table, object)).lanes_;
+  }
+
   // Queues the waiter, unless it has its place already. Returns whether it is first in line.
   static bool enqueue(const Waiter<Platform>& waiter, const void* object, WaitMode mode) noexcept {
     const Table<Platform>& table = waiter.table();
@@ -59,27 +68,39 @@ class alignas(64) Bucket {
     if (!Runtime<Platform>::with_region_of(object, wake_in)) wake_in(Runtime<Platform>::own_table());
   }
 
-  // Whether anyone stands in line. True as well while the bucket is locked.
+  // Wakes the observers and the first waiter of every object in this one's bucket. It goes through the lock
+  // even if nobody is queued, so that a waiter who comes later sees what the caller has written.
+  static void wake_all(const Table<Platform>& table, const void* object) noexcept {
+    queue_of(table, name_of(table, object)).visit(table, Policy{}, 1, [](Queue& locked) {
+      Policy::wake(locked, 1);
+    });
+  }
+
+  // Whether nobody is queued for any object in this one's bucket. It needs no lock.
+  static bool is_empty(const Table<Platform>& table, const void* object) noexcept {
+    return !queue_of(table, name_of(table, object)).had_waiters();
+  }
+
+  // Whether anyone stands in line. True as well while a bucket that is not empty is locked.
   static bool has_waiter(const Table<Platform>& table, const void* object) noexcept {
     const std::uint64_t name = name_of(table, object);
     WaitQueue<Platform>& queue = queue_of(table, name);
-    if (!queue.may_have_waiters()) return false;
+    if (!queue.had_waiters()) return false;
     bool found = true;
     queue.visit(table, Policy{}, 0, [&](Queue& locked) { found = first_in_line(locked, name).has_value(); });
     return found;
   }
 
-  // Runs action(has_waiter) under the bucket's lock, and returns true. If that is held, after a brief spin
-  // if it `spins`, it returns false, and the holder will wake the object's observers and its first waiter.
-  static bool try_locked(const Table<Platform>& table, const void* object, auto action,
-                         bool spins = true) noexcept {
+  // Runs action(has_waiter) under the bucket's lock, and returns true. If that is held, after a brief spin,
+  // it returns false, and the holder will wake the object's observers and its first waiter.
+  static bool try_locked(const Table<Platform>& table, const void* object, auto action) noexcept {
     const std::uint64_t name = name_of(table, object);
     bool ran = false;
     const auto run = [&](Queue& locked) {
       action([&] { return first_in_line(locked, name).has_value(); });
       ran = true;
     };
-    queue_of(table, name).visit(table, Policy{}, 1, run, spins);
+    queue_of(table, name).visit(table, Policy{}, 1, run, /*spins=*/true);
     return ran;
   }
 
@@ -104,8 +125,12 @@ class alignas(64) Bucket {
     return table.offset_of(object) * kModes;
   }
 
+  static Bucket& bucket_of(const Table<Platform>& table, std::uint64_t name) noexcept {
+    return table.buckets[hash_address(name, /*bits=*/32) * Platform::kBuckets >> 32];
+  }
+
   static WaitQueue<Platform>& queue_of(const Table<Platform>& table, std::uint64_t name) noexcept {
-    return table.buckets[hash_address(name, /*bits=*/32) * Platform::kBuckets >> 32].queue_;
+    return bucket_of(table, name).queue_;
   }
 
   static bool is(WaitMode mode, const Queue& queue, std::optional<SlotIndex> index,
@@ -139,6 +164,7 @@ class alignas(64) Bucket {
   }
 
   WaitQueue<Platform> queue_;
+  LaneWords lanes_{};
 };
 
 }  // namespace latchkey::detail

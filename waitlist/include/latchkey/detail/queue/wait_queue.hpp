@@ -68,6 +68,11 @@ class WaitQueue {
     return word.locked || word.has_waiters;
   }
 
+  // Whether it had any when it was last unlocked.
+  [[nodiscard]] bool had_waiters() const noexcept {
+    return QueueWord::from(memory_.word.load(std::memory_order_relaxed)).has_waiters;
+  }
+
   // Ends a slot's wait, and passes on a wake token unless it has been used. It touches the queue only if the
   // slot is linked, since the queue may otherwise have been destroyed.
   static void cancel(WaitQueue* self, const Table<Platform>& table, SlotIndex index,
