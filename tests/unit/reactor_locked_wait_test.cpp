@@ -11,7 +11,11 @@ bool is_free(auto& lock) { return std::unique_lock(lock, std::try_to_lock).owns_
 class AwaitedCondition : public testing::Test {
  protected:
   auto take_job() {
-    return [this] { return jobs > 0 && (--jobs, true); };
+    return [this] {
+      if (jobs == 0) return false;
+      --jobs;
+      return true;
+    };
   }
 
   void add_job() {
