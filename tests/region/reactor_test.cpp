@@ -123,6 +123,7 @@ TEST_F(RegionReactor, ItOutlivesARegionAndLetsGoOfIt) {
 }
 
 struct Locks {
+  Semaphore permits{1};
   Mutex mutex;
   SharedMutex pages;
   ConditionVariable cv;
@@ -163,6 +164,29 @@ TEST_F(RegionReactor, TheFirstInLineSeesAHoldersDeathAndTheOtherWaitsAreLeftAlon
   reactor.run();
   EXPECT_TRUE(region->mutex.try_lock());
   region->mutex.unlock();
+}
+
+// Such a child's member is zero, and so is the holder of a free lock.
+TEST_F(RegionReactor, AChildThatCouldNotJoinLeavesItsParentsLocksAlone) {
+  const auto region = Region<Locks>::create(path, {.members = 1});
+  Reactor reactor;
+  const auto hold = [&]() -> Task {
+    const auto held = co_await reactor.lock(region->mutex);
+    const auto read = co_await reactor.lock_shared(region->pages);
+    co_await std::suspend_always();
+  };
+  Task holder = hold();
+  Child child([&] {
+    std::ignore = ::raise(SIGSTOP);
+    holder = {};
+  });
+  await_stopped(child);
+  holder = {};
+  Permit permit = region->permits.hold();  // It takes the hold that the reader had.
+  child.resume();
+  EXPECT_TRUE(child.succeeds());
+  const auto& table = detail::Runtime<Platform>::table_of(&region->permits);
+  EXPECT_EQ(detail::Holds<Platform>(table, &region->permits).claimant(0), table.self);
 }
 
 }  // namespace latchkey::test::region_reactors

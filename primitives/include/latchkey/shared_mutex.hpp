@@ -288,7 +288,7 @@ class LATCHKEY_ANALYSIS(capability("mutex")) BasicSharedMutex {
     const Table* region = Runtime::region_of(this);
     if (region == nullptr) return end_counted_read();
     // In the child of a fork it is still the parent's.
-    if (const Holds holds(*region, this); holds.claimant(ticket) == region->self) holds.end(ticket);
+    if (const Holds holds(*region, this); region->is_self(holds.claimant(ticket))) holds.end(ticket);
   }
 
   [[nodiscard]] const void* own_read_hold() const noexcept {

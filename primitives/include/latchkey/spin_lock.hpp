@@ -69,7 +69,7 @@ class LATCHKEY_ANALYSIS(capability("mutex")) BasicSpinLock {
   // In the child of a fork, a hold in a Region is still the parent's.
   [[nodiscard]] bool is_inherited() const noexcept {
     const Table* region = detail::Runtime<Platform>::region_of(this);
-    return region != nullptr && holder() != region->self;
+    return region != nullptr && !region->is_self(holder());
   }
 
   Outcome take(const Table* region, bool take_over, const auto&... until) {

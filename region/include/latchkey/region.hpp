@@ -71,7 +71,7 @@ class [[nodiscard]] RegionGuard {
     if (table.offset_of(&lock) >= table.size) detail::misuse("Region::lock: this lock is not in this Region");
   }
 
-  [[nodiscard]] bool holds() const noexcept { return holder_ != 0 && holder_ == table_.self; }
+  [[nodiscard]] bool holds() const noexcept { return table_.is_self(holder_); }
 
   bool acquire(const auto&... until) {
     if (holds()) detail::misuse("RegionGuard::lock: it holds the lock already");

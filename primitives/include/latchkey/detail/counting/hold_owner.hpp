@@ -19,7 +19,7 @@ class HoldOwner {
   // it.
   void end(const void* object, auto end) const noexcept {
     Runtime<Platform>::with_region_of(object, [&](const Table<Platform>& region) {
-      if (region.self == member_) end(Holds<Platform>(region, object), index_);
+      if (region.is_self(member_)) end(Holds<Platform>(region, object), index_);
     });
   }
 

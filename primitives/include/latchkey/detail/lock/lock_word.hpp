@@ -81,7 +81,7 @@ MemberId member_in(const Table<Platform>* region) {
 template <class Platform>
 bool is_inherited(const LockAtomic<Platform>& atomic) noexcept {
   const Table<Platform>* region = Runtime<Platform>::region_of(&atomic);
-  return region != nullptr && LockWord::from(atomic.load(std::memory_order_relaxed)).value != region->self;
+  return region != nullptr && !region->is_self(LockWord::from(atomic.load(std::memory_order_relaxed)).value);
 }
 
 // Unlocks, and makes the word change(word, whether it lies in a Region) in the same step.

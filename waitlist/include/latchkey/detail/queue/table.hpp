@@ -134,6 +134,8 @@ struct Table {
   [[nodiscard]] bool shared() const noexcept { return members != nullptr; }
   // False once the Region has been closed, and in the child of a fork that could not join it.
   [[nodiscard]] bool is_member() const noexcept { return self != 0; }
+  // Zero is nobody, even in a process that is no member.
+  [[nodiscard]] bool is_self(MemberId member) const noexcept { return member != 0 && member == self; }
   // Returns `self`, or throws the reason why this process is no member.
   MemberId require_member() const {
     if (!is_member()) [[unlikely]]
