@@ -48,5 +48,5 @@ endif
 
 foreach name, checks : model_checks
   test('model_' + name, checks, suite: 'model', protocol: 'gtest', timeout: 600, priority: 1)
-  test('deep_model_' + name, checks, suite: 'long', protocol: 'gtest', env: {'LATCHKEY_MODEL': 'deep'}, timeout: 7200)
+  test('deep_model_' + name, checks, suite: 'long', protocol: 'gtest', env: {'LATCHKEY_MODEL': 'deep'}, timeout: 7200, priority: 1)
 endforeach
