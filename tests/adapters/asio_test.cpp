@@ -108,6 +108,7 @@ TEST(Asio, DestroyingTheLoopDestroysItsHandlersAndLeavesTheQueues) {
 }
 
 TEST(Asio, ALackOfDescriptorsFailsOnlyTheWaitThatNeedsOne) {
+  if (sanitized()) GTEST_SKIP() << "a sanitizer needs descriptors of its own";
   EXPECT_TRUE(in_child([] {
     Latch latch;
     Watermark mark;
