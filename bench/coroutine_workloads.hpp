@@ -1,36 +1,12 @@
 // What the benchmarks of coroutines share.
 #pragma once
 
-#include <coroutine>
-#include <exception>
-#include <utility>
-
+#include "../tests/support/task.hpp"
 #include "measure.hpp"
 
 namespace bench {
 
-// It starts at once. Destroying it destroys the coroutine.
-class [[nodiscard]] Task {
- public:
-  struct promise_type {  // NOLINT(readability-identifier-naming)
-    Task get_return_object() { return Task(std::coroutine_handle<promise_type>::from_promise(*this)); }
-    static std::suspend_never initial_suspend() noexcept { return {}; }
-    static std::suspend_always final_suspend() noexcept { return {}; }
-    static void return_void() noexcept {}
-    [[noreturn]] static void unhandled_exception() { std::terminate(); }
-  };
-
-  Task(Task&& other) noexcept : coroutine_(std::exchange(other.coroutine_, nullptr)) {}
-  Task& operator=(Task&&) = delete;
-  ~Task() {
-    if (coroutine_) coroutine_.destroy();
-  }
-
- private:
-  explicit Task(std::coroutine_handle<> coroutine) noexcept : coroutine_(coroutine) {}
-
-  std::coroutine_handle<> coroutine_;
-};
+using latchkey::test::Task;
 
 // For a loop in a coroutine: while (rounds.another()) ...
 class Rounds {
