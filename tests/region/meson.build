@@ -36,12 +36,22 @@ test(
   executable('without_exceptions', 'without_exceptions.cpp', cpp_args: '-fno-exceptions', dependencies: latchkey_dep),
 )
 test('region', region_test, protocol: 'gtest', timeout: 300)
-test(
-  'region_long',
-  region_test,
-  args: '--gtest_filter=*Storm.*:EachInstruction*:*AnyInstruction*:*TenSeconds',
-  env: ['LATCHKEY_LONG=1'],
-  protocol: 'gtest',
-  suite: 'long',
-  timeout: 3600,
-)
+
+# The storms mostly sleep, and each may take a quarter of an hour, so each is a test of its own.
+foreach name, filter : {
+  'storm': 'Storm.*',
+  'channel_storm': 'ChannelStorm.*',
+  'counting_storm': 'CountingStorm.*',
+  'lock_storm': 'LockStorm.*',
+  'each_instruction': 'EachInstruction*:*AnyInstruction*:*TenSeconds',
+}
+  test(
+    'region_' + name,
+    region_test,
+    args: '--gtest_filter=' + filter,
+    env: ['LATCHKEY_LONG=1'],
+    protocol: 'gtest',
+    suite: 'long',
+    timeout: 3600,
+  )
+endforeach
