@@ -471,6 +471,23 @@ TEST(Permit, ThatFoundNoLaneReachesASleeper) {
   });
 }
 
+// The second wake finds the first one's token, and the Semaphore's word has not changed.
+TEST(Permit, ThatFoundNoLaneReachesAWaiterThatWasWokenAlready) {
+  check(kMiddlingRace, [] {
+    Members m(3);
+    Semaphore permits(1);
+    Ghost<unsigned> taken;
+    in_a_lane(permits, [&] {
+      run({[&] {
+             Permit own = permits.hold();
+             ++taken.edit(), await_sleep(2);
+             in_a_lane(permits, [&] { detail::Bucket<Platform>::wake(&permits), own.release(); });
+           },
+           [&] { await_count(taken), permits.acquire(); }});
+    });
+  });
+}
+
 TEST(Permit, ThatFoundNoLaneReachesWhoeverComesLater) {
   check(kEverySchedule, [] {
     Members m(3);
