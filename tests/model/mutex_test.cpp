@@ -141,6 +141,17 @@ TEST(Mutex, AWaiterThatIsPickedAsItGivesUpStrandsNobody) {
   });
 }
 
+// The second wait finds the fence raised already, so it issues no heavy fence of its own.
+TEST(Mutex, AnUnfencedUnlockWakesAWaiterThatCameAfterTheFenceWasRaised) {
+  check(within(2), [] {
+    Process process;
+    Counter<Mutex> c;
+    c.add();
+    c.lock.lock();
+    run({[&] { c.lock.unlock(); }, [&] { c.add_if(c.lock.try_lock_for(kBriefly)), c.add(); }});
+  });
+}
+
 TEST(Mutex, MayBeDestroyedByItsNextOwner) {
   check(within(3), [] {
     Process process;

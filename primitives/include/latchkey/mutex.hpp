@@ -101,7 +101,13 @@ class LATCHKEY_ANALYSIS(capability("mutex")) BasicMutex {
     word_.store(bits_in(seen.without({.held = true})), std::memory_order_release);
     Platform::light_fence();  // Partner: the heavy fence in Locking::enqueue().
     if (raises.load(std::memory_order_relaxed) != raises_before) [[unlikely]]
-      detail::Bucket<Platform>::wake(&word_);
+      wake_after_store(&word_);
+  }
+
+  // A waiter that found the fence raised has issued no heavy fence. Only the bucket's lock orders the store
+  // against that one, so this takes it even if nobody seems to be queued.
+  [[gnu::noinline]] static void wake_after_store(const void* name) noexcept {
+    detail::Bucket<Platform>::wake_all(Runtime::own_table(), name);
   }
 
   [[gnu::noinline]] void release_fenced(Word seen, bool keep_mark) noexcept {
