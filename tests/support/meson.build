@@ -11,7 +11,6 @@ test_support_dep = declare_dependency(
     files('main.cpp', 'seccomp.cpp', 'stepping.cpp', 'threads.cpp'),
     include_directories: '..',
     dependencies: test_support_deps,
-    override_options: one_unit,
   ),
 )
 
