@@ -124,8 +124,9 @@ TEST(Mutex, AWaiterThatTakesItBeforeItIsWokenWakesTheNext) {
   });
 }
 
+// With a preemption its search outgrows 8 GB.
 TEST(Mutex, AWaiterThatIsPickedAsItGivesUpStrandsNobody) {
-  check(kLongRace, [] {
+  check(at_random(5000), [] {
     Process process;
     either_fairness();
     Counter<Mutex> c;
